@@ -1,0 +1,19 @@
+"""Streaming fraud detection with layered learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stream_icll.engine.classifier import StreamingICLL
+    from stream_icll.icll.batch import ICLLClassifier
+
+__all__ = ["ICLLClassifier", "StreamingICLL"]
+
+_HOMES = {"ICLLClassifier": "stream_icll.icll.batch", "StreamingICLL": "stream_icll.engine.classifier"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that the command line starts without river and scikit-learn.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

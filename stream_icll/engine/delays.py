@@ -1,0 +1,34 @@
+"""How late fraud labels come."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Delays:
+    """A distribution of delays: `shares[i]` of all frauds are reported within `steps[i]` seconds."""
+
+    steps: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def fixed(cls, delay: float) -> Self:
+        return cls(np.array([delay]), np.ones(1))
+
+    @classmethod
+    def estimate(cls, delays: np.ndarray, ages: np.ndarray) -> Self:
+        """Lynden-Bell's estimator, which allows for young frauds being seen only if they were reported fast."""
+        steps, reported = np.unique(delays, return_counts=True)
+        exposed = reported.cumsum() - np.searchsorted(np.sort(np.maximum(ages, delays)), steps)
+        # One fraud more in the denominator, so that a lone report cannot zero every shorter delay.
+        earlier = 1 - reported / np.maximum(exposed, reported + 1)
+        return cls(steps, np.append(np.cumprod(earlier[:0:-1])[::-1], 1.0))
+
+    def reported(self, age: np.ndarray) -> np.ndarray:
+        """The share of frauds that are known once their transactions are this old."""
+        return np.append(0.0, self.shares)[np.searchsorted(self.steps, age, "right")]
+
+    def quantile(self, share: np.ndarray | float) -> np.ndarray:
+        return self.steps[np.searchsorted(self.shares, share)]

@@ -1,0 +1,1 @@
+"""Layered learning: clustering, the two layers and their learners."""

@@ -1,0 +1,1 @@
+"""Treatments for a rare class: samplers, costs, losses and alert policies."""

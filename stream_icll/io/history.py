@@ -1,0 +1,30 @@
+"""A user's history as the commands see it, whichever files it came from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from stream_icll.settings import Roles
+
+
+@dataclass
+class Chunk:
+    """Consecutive transactions, in time order."""
+
+    ids: pa.Array  # text, exactly as written
+    time: np.ndarray  # seconds: since 1970 UTC for dates, else the column's value in its unit
+    table: (
+        pa.Table
+    )  # every column but the id, time, label, label time and ignored ones; the amount as float64
+    fraud: np.ndarray  # int8: 1, 0, or -1 where not yet known
+    known: np.ndarray  # when the label became known, in the same seconds; NaN where the files do not say
+
+
+class History(Protocol):
+    roles: Roles  # as given, completed by inference
+    rows: int
+
+    def chunks(self) -> Iterator[Chunk]: ...

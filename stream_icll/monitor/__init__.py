@@ -1,0 +1,1 @@
+"""Drift, metrics, the dashboard and the report."""

@@ -1,0 +1,133 @@
+"""Every setting, declared once. The flags, the TOML file, the environment and the docs derive from these."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from stream_icll.durations import DAY
+from stream_icll.errors import UserError
+
+Duration = Annotated[float, "duration"]
+DurationRange = Annotated[tuple[float, float], "duration"]
+Sampler = Literal["hard", "none", "under", "over", "both", "smote", "adasyn", "weighted", "balanced"]
+Cost = Literal["class", "balanced", "amount", "none"]
+Loss = Literal["log", "focal"]
+LearnerName = Literal["trees", "logistic", "hoeffding", "forest"]
+
+
+def setting(default: Any, help: str, metavar: str | None = None, **bounds: float) -> Any:
+    """Declare a setting. `bounds` are click's: min, max, min_open and max_open."""
+    return field(default=default, metadata={"help": help, "metavar": metavar, "bounds": bounds})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """Column roles"""
+
+    time: tuple[str, ...] = setting((), "When it happened. Repeat for a time split over columns.", "COL")
+    time_unit: Literal["s", "ms", "h", "d"] | None = setting(None, "Unit of numeric times.")
+    time_format: str | None = setting(
+        None, "strptime format of text times, such as %d/%m/%Y %H:%M.", "FORMAT"
+    )
+    label: str | None = setting(None, "Whether it was a fraud.", "COL")
+    fraud_value: str | None = setting(None, "The label value that means fraud.", "VALUE")
+    amount: str | None = setting(None, "The money at stake.", "COL")
+    id: str | None = setting(None, "What identifies a transaction.", "COL")
+    entity: tuple[str, ...] = setting((), "A card, merchant or device to keep a history of.", "COL")
+    ignore: tuple[str, ...] = setting((), "A column that must not become a feature.", "COL")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileSettings:
+    """Files and their labels"""
+
+    label_delay: DurationRange | None = setting(
+        None, "How late labels come: 7d, or 1d..7d for a random delay. Assumed and stated if left out."
+    )
+    label_time: str | None = setting(None, "When each label became known, instead of a delay.", "COL")
+    labels_file: Path | None = setting(None, "Labels kept apart: an id, and optionally a label and a time.")
+    only_fraud_labels: bool = setting(False, "Withhold legitimate labels, as a chargeback feed does.")
+    decimal: Literal[".", ","] | None = setting(
+        None, "Decimal mark, for numbers that could be read both ways."
+    )
+    encoding: str = setting("utf-8", "Encoding of text files.", "NAME")
+    keep: tuple[str, ...] = setting((), "Keep a column although it seems to give the label away.", "COL")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """Model"""
+
+    seed: int = setting(0, "Seed of every random choice.", min=0)
+    layers: bool = setting(True, "Two ICLL layers, or one flat model set up as layer 2.")
+    learner: LearnerName = setting("trees", "What learns in each layer.")
+    sampler: Sampler = setting("hard", "How each layer resamples.")
+    cost: Cost = setting("class", "How each layer weights its errors.")
+    loss: Loss = setting("log", "What each layer minimises.")
+    layer1_learner: LearnerName | None = setting(None, "Another learner for layer 1.")
+    layer1_sampler: Sampler | None = setting(None, "Another sampler for layer 1.")
+    layer1_cost: Cost | None = setting(None, "Another cost for layer 1.")
+    layer1_loss: Loss | None = setting(None, "Another loss for layer 1.")
+    fraud_share: float = setting(0.05, "Share of the rare class that samplers aim for.", min=0.001, max=0.5)
+    batch_size: int = setting(100, "b for the balanced sampler; k is b times the fraud share.", min=2)
+    class_weight: float = setting(2.0, "Weight of the rare class under the class cost.", min=0, min_open=True)
+    focal_alpha: float = setting(0.25, "Focal loss: weight of the rare class.", min=0.01, max=0.99)
+    focal_gamma: float = setting(2.0, "Focal loss: how much easy rows are discounted.", min=0, max=5)
+    incremental: bool = setting(True, "Learn from labels between refreshes.")
+    histories: bool = setting(True, "Derive features from each entity's history.")
+    window: int = setting(30_000, "Most examples in the sliding window.", min=200)
+    max_entities: int = setting(500_000, "Most entities remembered; the longest idle go first.", min=20_000)
+    maturity: Duration = setting(30 * DAY, "Age at which an unlabelled transaction counts as legitimate.")
+    retention: Duration = setting(120 * DAY, "Age up to which a label can still correct a transaction.")
+
+    def __post_init__(self) -> None:
+        if self.retention < self.maturity:
+            raise UserError("--retention is shorter than --maturity; raise the one or lower the other")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlertSettings:
+    """Alerts"""
+
+    policy: Literal["fbeta", "threshold", "budget", "cost"] = setting("fbeta", "How scores become alerts.")
+    beta: float = setting(1.0, "fbeta: how many times recall outweighs precision.", min=0, min_open=True)
+    threshold: float = setting(0.5, "threshold: the lowest score that alerts.", min=0, max=1)
+    budget: float = setting(0.005, "budget: the share of traffic that alerts.", min=0, max=1, min_open=True)
+    review_cost: float = setting(5.0, "What reviewing one alert costs, in the amount's currency.", min=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KafkaSettings:
+    """Kafka"""
+
+    bootstrap: str = setting("localhost:9092", "Brokers, separated by commas.", "HOST:PORT")
+    kafka_option: tuple[str, ...] = setting((), "A setting for the Kafka client (TLS, SASL).", "KEY=VALUE")
+    client: Literal["kafka-python", "confluent"] = setting("kafka-python", "The Kafka client library.")
+    group: str = setting("stream-icll", "Consumer group.", "NAME")
+    transactions_topic: str = setting("transactions", "Where transactions arrive.", "TOPIC")
+    labels_topic: str = setting("labels", "Where labels arrive.", "TOPIC")
+    scores_topic: str = setting("scores", "Where scores go.", "TOPIC")
+    dead_letters_topic: str = setting("dead-letters", "Where unreadable messages go.", "TOPIC")
+    drift_topic: str = setting("drift", "Where incidents go.", "TOPIC")
+    partitions: int = setting(1, "Partitions of each topic that has to be created.", min=1)
+    schema_registry: str | None = setting(None, "Schema registry for Avro messages.", "URL")
+    max_message_bytes: int = setting(65_536, "Larger messages are dead-lettered.", min=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateSettings:
+    """State"""
+
+    state_dir: Path | None = setting(None, "Directory for the model and the waiting transactions.", "DIR")
+    state_url: str | None = setting(None, "PostgreSQL database that several workers share instead.", "URL")
+    hash_key: str | None = setting(None, "Secret that entities are hashed with. Made and stored if left out.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MonitorSettings:
+    """Monitoring"""
+
+    http: str = setting(
+        "127.0.0.1:8080", "Address of the dashboard, metrics and probes, or off.", "HOST:PORT"
+    )
+    log_format: Literal["text", "json"] = setting("text", "Form of the log on standard error.")

@@ -1,0 +1,1 @@
+"""Durable state: waiting transactions, the journal and checkpoints."""
