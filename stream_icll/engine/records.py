@@ -44,3 +44,40 @@ class Outcomes(Scored):
     known: np.ndarray
     previous: np.ndarray
     status: np.ndarray
+
+
+@dataclass
+class Probe:
+    """A uniform sample of the inputs, to watch for shifts. A text value stands as its log share of traffic."""
+
+    time: np.ndarray
+    values: np.ndarray
+    columns: list[str]
+
+
+EVENTS = {
+    "transactions": "Transactions scored.",
+    "alerts": "Transactions that raised an alert.",
+    "redelivered": "Transactions seen again and answered with their stored score.",
+    "reused_ids": "Transactions that reused an id with other content.",
+    "stray_times": "Transactions and labels dated far from the rest of the stream.",
+    "labels": "Labels received.",
+    "labels_learned": "Labels that changed what is known of a transaction.",
+    "labels_duplicate": "Labels that repeated what was known.",
+    "labels_early": "Labels that had to wait for their transaction.",
+    "labels_late": "Labels that came after their transaction had matured.",
+    "labels_reversed": "Labels that contradicted an earlier one.",
+    "labels_null": "Labels saying that the outcome will never be known.",
+    "labels_unknown": "Labels given up on because their transaction never came.",
+    "matured": "Transactions that counted as legitimate for want of a label.",
+    "dead_letters": "Messages that could not be read.",
+    "refreshes": "Refreshes swapped in.",
+    "refresh_failures": "Refreshes that failed, leaving the old model serving.",
+    "recoveries": "Times that the service went back to its last commit.",
+}
+GAUGES = {
+    "threshold": "Lowest score that alerts now.",
+    "entities": "Entities remembered.",
+    "frozen": "1 while learning is frozen.",
+    "warming_up": "1 until the model has learned enough to raise alerts.",
+}
