@@ -1,0 +1,75 @@
+"""Rows of numbers looked up by 64-bit hashes."""
+
+import numpy as np
+
+from stream_icll.jit import jit
+from stream_icll.plain import Plain
+
+NO_KEY = 0
+NO_ROW = -1
+LAST_SEEN = 0  # the column by which rows are evicted
+
+
+@jit
+def _probe(slots: np.ndarray, stored: np.ndarray, size: int, keys: np.ndarray, add: bool) -> tuple[np.ndarray, int]:
+    rows = np.full(len(keys), NO_ROW, np.int32)
+    mask = len(slots) - 1
+    for i, key in enumerate(keys):
+        if key == NO_KEY:
+            continue
+        slot = np.int64(key >> np.uint64(1)) & mask
+        while slots[slot] != NO_ROW and stored[slots[slot]] != key:
+            slot = (slot + 1) & mask
+        if add and slots[slot] == NO_ROW:
+            slots[slot], stored[size] = size, key
+            size += 1
+        rows[i] = slots[slot]
+    return rows, size
+
+
+class Table:
+    """An open-addressing hash table over dense arrays, so that compiled loops can work on `values`.
+
+    >>> table = Table(blank=np.zeros(1))
+    >>> table.add(np.array([7, 9, 7], np.uint64)).tolist(), table.find(np.array([9, 5], np.uint64)).tolist()
+    ([0, 1, 0], [1, -1])
+    """
+
+    def __init__(self, blank: np.ndarray) -> None:
+        self._blank = blank
+        self._rebuild(np.empty(0, np.uint64), np.empty((0, len(blank)), blank.dtype))
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        return _probe(self._slots, self._keys, self.size, keys.ravel(), False)[0].reshape(keys.shape)
+
+    def add(self, keys: np.ndarray) -> np.ndarray:
+        """The row of each key; a new key gets a blank one."""
+        if self.size + keys.size > len(self._keys):
+            self._rebuild(self._keys[: self.size], self.values[: self.size], spare=keys.size)
+        before = self.size
+        rows, self.size = _probe(self._slots, self._keys, before, keys.ravel(), True)
+        self.values[before : self.size] = self._blank
+        return rows.reshape(keys.shape)
+
+    def keep(self, rows: np.ndarray) -> None:
+        self._rebuild(self._keys[: self.size][rows], self.values[: self.size][rows])
+
+    def evict(self, limit: int) -> None:
+        """Once over the limit, drop the longest idle rows, with enough to spare that it happens rarely."""
+        if self.size > limit:
+            dropped = self.size - limit * 9 // 10
+            self.keep(np.sort(np.argpartition(self.values[: self.size, LAST_SEEN], dropped)[dropped:]))
+
+    def state(self) -> Plain:
+        return {"keys": self._keys[: self.size].copy(), "values": self.values[: self.size].copy()}
+
+    def restore(self, state: Plain) -> None:
+        self._rebuild(state["keys"], state["values"])
+
+    def _rebuild(self, keys: np.ndarray, values: np.ndarray, spare: int = 0) -> None:
+        capacity = (len(keys) + spare) * 3 // 2 + 16
+        self._slots = np.full(1 << (capacity * 3 // 2).bit_length(), NO_ROW, np.int32)
+        self._keys = np.zeros(capacity, np.uint64)
+        self.values = np.zeros((capacity, len(self._blank)), self._blank.dtype)
+        self.values[: len(keys)] = values
+        self.size: int = _probe(self._slots, self._keys, 0, keys, True)[1]
