@@ -15,15 +15,32 @@ import pyarrow.compute as pc
 from stream_icll.durations import HOUR, MINUTE, UNITS
 from stream_icll.settings import Roles
 
-MISSING = ("", "?", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "null", "NULL", "None", "\\N")
+MISSING: tuple[str, ...] = (
+    "",
+    "?",
+    "-",
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "NaN",
+    "nan",
+    "NaT",
+    "null",
+    "NULL",
+    "None",
+    "\\N",
+)
+MISSING += ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!")
 BLANK, UNREADABLE = -1, -2
 LABELS = {
     **dict.fromkeys(["1", "true", "yes", "y", "fraud", "fraudulent"], 1),
     **dict.fromkeys(["0", "false", "no", "n", "legit", "legitimate", "genuine", "not fraud", "non-fraud"], 0),
 }
+_LONGEST = 100  # characters; a longer cell is no value, and would only bloat the caches
 _FEW = 64  # up to this many cells, Python is quicker than setting up Arrow's kernels
 
-_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_PLAIN = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _GROUPED = {
     ".": re.compile(r"[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}|(?:[,' ]\d{3})+)(?:\.\d*)?"),
     ",": re.compile(r"[1-9]\d{0,2}(?:[.' ]\d{3})+(?:,\d*)?"),
@@ -43,8 +60,9 @@ _CLEAR_DAYS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %
 def parse_times(columns: Sequence[pa.Array], roles: Roles) -> np.ndarray:
     """Seconds, or NaN where unreadable or ambiguous. ISO 8601 is understood beside any `time_format`.
 
-    >>> parse_times([pa.array(["1970-01-02T01:00+01:00", "1/13/1970 1:00 AM", "1/2/1970", "60"])], Roles())
-    array([  86400., 1040400.,      nan,      60.])
+    >>> cells = pa.array(["1970-01-02T01:00+01:00", "1/13/1970 1:00 AM", "1/2/1970", "60"])
+    >>> parse_times([cells], Roles()).tolist()
+    [86400.0, 1040400.0, nan, 60.0]
     """
     column = columns[0] if len(columns) == 1 else _join(columns, roles.time_format)
     if pa.types.is_timestamp(column.type):
@@ -56,6 +74,13 @@ def parse_times(columns: Sequence[pa.Array], roles: Roles) -> np.ndarray:
         for zone in (None, "UTC"):
             if (stamps := _cast(text, pa.timestamp("us", zone))) is not None:
                 return _from_timestamps(stamps)
+    if len(text) > _FEW and (order := _day_order(roles.time_format)):
+        # Moments are nearly all distinct, but days and clocks repeat.
+        days, clocks = pc.extract_regex(text, r"^(?P<day>[^ ]+) (?P<clock>\d.*)$").flatten()
+        seconds = _each(days, lambda day: _read_day(day, order), nan) + _each(clocks, _read_clock, nan)
+        rest = np.isnan(seconds)
+        seconds[rest] = _each(text.filter(rest), lambda cell: _read_time(cell, roles), nan)
+        return seconds
     return _each(text, lambda cell: _read_time(cell, roles), nan)
 
 
@@ -91,9 +116,11 @@ def parse_labels(column: pa.Array, fraud_value: str | None) -> np.ndarray:
 @lru_cache(256)
 def label_word(cell: str) -> str:
     """One spelling for Yes and YES, and for 1 and 1.0."""
-    return re.sub(r"(?<=\d)[.,]0+$", "", cell.strip().casefold())
+    number = cell.strip().replace(",", ".")
+    return f"{float(number):.15g}" if _PLAIN.fullmatch(number) else cell.strip().casefold()
 
 
+@lru_cache(1 << 16)
 def read_number(cell: str, decimal: str) -> float:
     """A number as people write it, given its decimal mark; NaN if it is none."""
     text, sign = cell.translate(_SIGNS).strip(), 1
@@ -153,6 +180,7 @@ def _each(text: pa.Array, read: Callable[[str], Any], missing: float) -> np.ndar
     coded = text.dictionary_encode(null_encoding="encode") if len(text) > _FEW else None
     cells = (text if coded is None else coded.dictionary).to_pylist()
     bare = [cell.strip().strip("'") if cell else "" for cell in cells]
+    bare = [cell if len(cell) <= _LONGEST else "too long" for cell in bare]
     values = np.array([missing if cell in MISSING else read(cell) for cell in bare], np.float64)
     return values if coded is None else values[coded.indices.to_numpy()]
 
@@ -207,8 +235,8 @@ def _read_time(cell: str, roles: Roles) -> float:
 
 
 def _read_count(number: float, unit: str | None) -> float:
-    if unit is None and abs(number) < 1e11:
-        return number
+    if unit is None and abs(number) < 1e14:
+        return number if abs(number) < 1e11 else number / 1000
     return _from_numbers(np.array(number), unit).item()
 
 
@@ -227,6 +255,7 @@ def _read_day(text: str, order: str | None) -> float:
     return readings.pop() if len(readings) == 1 else nan
 
 
+@lru_cache(1 << 17)
 def _read_clock(text: str) -> float:
     if not (match := _CLOCK.fullmatch(text.replace("\u202f", " "))):
         return nan

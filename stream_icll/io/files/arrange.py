@@ -10,19 +10,22 @@ from stream_icll.io.files.intake import Run
 from stream_icll.io.files.rejects import Tell, listed
 from stream_icll.io.files.spill import Spill
 
+# One gap in a column of ids is enough for pandas to write 17 as 17.0.
 _LATEST = """
+    CREATE MACRO bare(id) AS CASE WHEN ends_with(id, '.0') THEN id[:-3] ELSE id END;
     CREATE TABLE latest AS
-    SELECT id, fraud, known FROM labels
-    QUALIFY row_number() OVER (PARTITION BY id ORDER BY isnan(known), known DESC, position DESC) = 1
+    SELECT bare(id) AS key, fraud, known FROM labels
+    QUALIFY row_number() OVER (PARTITION BY bare(id) ORDER BY isnan(known), known DESC, position DESC) = 1
 """
-_UNKNOWN = (
-    "SELECT count(*), min(id, 3), (SELECT count(*) FROM latest) FROM latest ANTI JOIN history USING (id)"
-)
+_UNKNOWN = """
+    SELECT count(*), min(key, 3), (SELECT count(*) FROM latest)
+    FROM latest ANTI JOIN history ON key = bare(id)
+"""
 _LABELLED = """
     SELECT history.* REPLACE (
         coalesce(latest.fraud, -1)::TINYINT AS fraud, coalesce(latest.known, 'nan'::DOUBLE) AS known
     )
-    FROM history LEFT JOIN latest USING (id)
+    FROM history LEFT JOIN latest ON key = bare(id)
 """
 
 
@@ -33,7 +36,7 @@ def arrange(
 
     width = next(iter(history)).num_columns
     config: dict[str, str | bool | int | float | list[str]] = {
-        "memory_limit": f"{128 + 2 * width}MB",
+        "memory_limit": f"{128 + width // 4}MB",
         "temp_directory": str(folder / "sort"),
         "threads": 1,
         "autoinstall_known_extensions": False,

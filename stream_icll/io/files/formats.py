@@ -2,16 +2,18 @@
 
 import csv
 import io
+import json
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from shutil import copyfileobj
 from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -66,15 +68,15 @@ def _text(file: str, stream: TextIO, encoding: str) -> Iterator[Block]:
     start = piece[:1000].lstrip()
     if not piece.strip():
         raise UserError(f"{file} is empty")
-    if "\0" in start:
+    if start.count("\0") > len(start) / 10:
         raise not_text(file, encoding)
     if start[:1] == "[" and start[1:].lstrip()[:1] == "{":
         raise UserError(f"{file} is one JSON array; write one object per line, as jq -c '.[]' does")
-    yield from _json_lines(file, piece, stream) if start[:1] == "{" else DelimitedFile(file, piece, stream)
+    is_json = start[:1] == "{" or re.match(r'.*\n\{"', start)
+    yield from _json_lines(file, piece, stream) if is_json else DelimitedFile(file, piece, stream)
 
 
 def _json_lines(file: str, piece: str, stream: TextIO) -> Iterator[Block]:
-    decode = msgspec.json.Decoder(dict).decode
     line = 0
     while piece:
         records, lines, rejects = [], [], []
@@ -82,10 +84,10 @@ def _json_lines(file: str, piece: str, stream: TextIO) -> Iterator[Block]:
             line += 1
             try:
                 if text.strip():
-                    records.append(dict(_flatten(decode(text))))
+                    records.append(dict(_flatten(json.loads(text))))
                     lines.append(line)
-            except (msgspec.DecodeError, RecursionError) as error:
-                rejects.append(Reject(file, line, f"not one JSON object on one line ({error})"))
+            except (ValueError, AttributeError, RecursionError):
+                rejects.append(Reject(file, line, "not one whole JSON object; write one per line"))
         keys = list({key: None for record in records for key in record})
         columns = {
             name: from_cells([record.get(keys[at]) for record in records])
@@ -148,7 +150,8 @@ def _zip(file: str, path: Path, encoding: str, tell: Tell, *, packed: bool) -> I
 
 
 def _members(file: str, archive: zipfile.ZipFile, tell: Tell) -> list[str]:
-    names = sorted(name for name in archive.namelist() if name[-1] != "/" and "/." not in f"/{name}")
+    # Folders and hidden files, such as the ._ twins that macOS adds, are no data.
+    names = sorted(name for name in archive.namelist() if re.search(r"(^|/)[^./][^/]*$", name))
     data = [name for name in names if PurePosixPath(name).suffix.lower() in _DATA_SUFFIXES] or names
     for name in names:
         if name not in data:
@@ -161,9 +164,8 @@ def _workbook(file: str, path: Path, tell: Tell) -> Iterator[Block]:
 
     try:
         with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
-            sheets = [
-                sheet for sheet in map(workbook.get_sheet_by_name, workbook.sheet_names) if sheet.height
-            ]
+            read = partial(workbook.get_sheet_by_name, load_merged_cells=False)
+            sheets = [sheet for sheet in map(read, workbook.sheet_names) if sheet.height]
     except CalamineError as error:
         raise UserError(f"Cannot read {file}: {error}; save it again, or as CSV") from None
     if not sheets:

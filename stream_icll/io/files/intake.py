@@ -11,7 +11,7 @@ from stream_icll.errors import UserError
 from stream_icll.io.files.blocks import Block, check_width
 from stream_icll.io.files.labels import LabelColumn
 from stream_icll.io.files.numbers import Survey
-from stream_icll.io.files.rejects import Rejects, quoted
+from stream_icll.io.files.rejects import Rejects, Tell, listed, quoted
 from stream_icll.io.files.times import read_times, why_unreadable
 from stream_icll.io.values import BLANK, parse_amounts
 from stream_icll.settings import Roles
@@ -32,8 +32,8 @@ class Run:
 
 
 class Intake:
-    def __init__(self, roles: Roles, label_time: str | None, *, with_labels: bool) -> None:
-        self.roles = roles
+    def __init__(self, roles: Roles, label_time: str | None, tell: Tell, *, with_labels: bool) -> None:
+        self.roles, self.tell = roles, tell
         self.label_time = label_time if with_labels else None
         self.labels = LabelColumn(roles.label, roles.fraud_value) if roles.label and with_labels else None
         self.dropped = {*roles.time, roles.id, roles.label, label_time, *roles.ignore} - {*roles.entity}
@@ -56,10 +56,13 @@ class Intake:
 
     def finish(self, table: pa.Table) -> pa.Table:
         """Give a table from `read` every column, in its settled type."""
-        columns = {name: table[name] for name in OWN}
+        stored = {
+            name: column.chunk(0) for name, column in zip(table.column_names, table.columns, strict=True)
+        }
+        columns = {name: stored[name] for name in OWN}
         for position, survey in enumerate(self.surveys.values()):
             key = str(position)
-            cells = table[key].chunk(0) if key in table.column_names else pa.nulls(len(table), pa.float64())
+            cells = stored[key] if key in stored else pa.nulls(len(table), pa.float64())
             columns[key] = survey.finish(cells)
         return pa.table(columns)
 
@@ -91,15 +94,15 @@ class Intake:
         roles = self.roles
         for name in filter(None, (*roles.time, roles.id, roles.amount, *roles.entity)):
             if name not in block.columns:
-                raise UserError(
-                    f"{block.file} has no column {quoted(name)}; use the same names in all files"
-                )
+                raise UserError(f"{block.file} has no column {quoted(name)}; name it alike in all files")
+        if absent := [name for name in (*self.surveys, roles.label) if name and name not in block.columns]:
+            self.tell(f"{block.file} lacks {listed(absent)}, taken as missing there")
         for name in filter(None, (roles.id, *roles.entity)):
             text = block.head(1000).text(name)
             if (row := pc.index(pc.match_substring_regex(text, r"^\d\.\d+[eE]\+\d\d$"), True).as_py()) >= 0:
                 raise UserError(
-                    f"{block.where(row)}: {quoted(text[row])} in {quoted(name)} has lost digits by being saved "
-                    "as a number; export the column as text"
+                    f"{block.where(row)}: {quoted(text[row])} in {quoted(name)} has lost digits by being "
+                    "saved as a number; export the column as text"
                 )
 
     def _reasons(self, block: Block, time: np.ndarray, known: np.ndarray) -> dict[int, str]:

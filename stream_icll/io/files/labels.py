@@ -1,7 +1,7 @@
 """Labels, in the history's own column or in a file of their own."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_icll.durations import DAY
 from stream_icll.errors import UserError
 from stream_icll.io.files import roles as infer
 from stream_icll.io.files.blocks import Block
@@ -52,6 +53,37 @@ class LabelColumn:
         )
 
 
+@dataclass
+class LabelTally:
+    """Counts the history's labels, and notices label times that cannot be right."""
+
+    frauds: int = 0
+    legitimate: int = 0
+    timed: int = 0
+    early: int = 0
+    decades_off: int = 0
+
+    def count(self, table: pa.Table) -> pa.Table:
+        fraud = table["fraud"].to_numpy()
+        delay = table["known"].to_numpy() - table["time"].to_numpy()
+        self.frauds += int(np.count_nonzero(fraud == 1))
+        self.legitimate += int(np.count_nonzero(fraud == 0))
+        self.timed += int(np.count_nonzero(~np.isnan(delay)))
+        self.early += int(np.count_nonzero(delay < 0))
+        self.decades_off += int(np.count_nonzero(np.abs(delay) > 20 * 365 * DAY))
+        return table
+
+    def report(self, roles: Roles, tell: Tell) -> None:
+        if self.decades_off > self.timed / 2:
+            raise UserError(
+                "Label times lie decades from their transactions; write both in the same form and unit"
+            )
+        if self.early:
+            tell(f"{self.early:,} labels are dated before their transactions")
+        if roles.fraud_value is not None and self.legitimate and not self.frauds:
+            tell(f"No label is --fraud-value {quoted(roles.fraud_value)}")
+
+
 def read_labels_file(
     path: Path, roles: Roles, settings: FileSettings, set_aside: list[Reject], tell: Tell
 ) -> Iterator[pa.Table]:
@@ -59,12 +91,15 @@ def read_labels_file(
     again = partial(read_blocks, [path], settings.encoding, lambda _: None)
     if (sample := next(filter(len, again()), None)) is None:
         raise UserError(f"{path} holds no labels under a header; list at least one id")
-    id_, label, time = _columns(sample, roles, settings.label_time)
-    tell(
-        f"Labels from {path}: id {quoted(id_)}, "
-        + (f"label {quoted(label)}" if label else "every row a fraud")
-        + (f", known at {quoted(time)}" if time else "")
-    )
+    first, *others = sample.columns
+    if not others and first != roles.id and any(map(str.isdigit, first)):
+        # A bare list: what was taken for the header is its first id.
+        id_, label, time = first, None, None
+        yield pa.table({"id": [first], "fraud": np.ones(1, np.int8), "known": [np.nan], "position": [-1]})
+    else:
+        id_, label, time = _columns(sample, roles, settings.label_time)
+    meaning = f"the label is {quoted(label)}" if label else "every listed id is a fraud"
+    tell(f"In {path}, {meaning}" + (f", known at {quoted(time)}" if time else ""))
     if time:
         roles = replace(roles, time_format=settle_day_order([time], sample, again, tell, roles.time_format))
     column = LabelColumn(label, roles.fraud_value) if label else None
@@ -101,7 +136,7 @@ def _columns(sample: Block, roles: Roles, label_time: str | None) -> tuple[str, 
 
     if not (id_ := pick("id", roles.id, infer.named(infer.ID, free))):
         raise UserError(
-            f"{sample.file} has no id column among {listed(free)}; add a header with {roles.id or 'id'!r}"
+            f"{sample.file} has no id column among {listed(free)}; its header needs {roles.id or 'id'!r}"
         )
     label = pick("label", roles.label, infer.named(infer.LABEL, free))
     times = [name for name in free if infer.holds_dates(sample, name)]

@@ -9,7 +9,6 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
-import numpy as np
 import pyarrow as pa
 import xxhash
 from tqdm import tqdm
@@ -20,7 +19,7 @@ from stream_icll.io.files.arrange import arrange
 from stream_icll.io.files.blocks import Block
 from stream_icll.io.files.formats import read_blocks
 from stream_icll.io.files.intake import OWN, Intake
-from stream_icll.io.files.labels import read_labels_file
+from stream_icll.io.files.labels import LabelTally, read_labels_file
 from stream_icll.io.files.leaks import check_leaks
 from stream_icll.io.files.numbers import settle_all
 from stream_icll.io.files.rejects import Reject, Rejects, Tell, listed
@@ -107,47 +106,36 @@ def _load(
         names = [roles.time[0], *filter(None, [label_time])]
         roles = replace(roles, time_format=settle_day_order(names, sample, again, tell))
 
-    intake = Intake(roles, label_time, with_labels=not settings.labels_file)
+    intake = Intake(roles, label_time, tell, with_labels=not settings.labels_file)
     raw = Spill(folder / "raw", intake.read(_with_progress(chain(head, blocks))))
     intake.rejects.report(intake.kept, tell)
     settle_all(intake.surveys.values(), settings.decimal)
-    set_aside = list(intake.rejects)
 
-    tables: Iterator[pa.Table] = map(intake.finish, raw)
-    labels = None
-    if settings.labels_file:
-        labels = Spill(
-            folder / "labels", read_labels_file(settings.labels_file, roles, settings, set_aside, tell)
-        )
+    set_aside, labels = list(intake.rejects), None
+    if path := settings.labels_file:
+        labels = Spill(folder / "labels", read_labels_file(path, roles, settings, set_aside, tell))
+    tables: Iterator[pa.Table] = map(intake.finish, raw.drain())
     if not intake.in_order:
         tell("Rows are not in time order, so they are sorted")
     if labels or not intake.in_order:
         tables = arrange(Spill(folder / "typed", tables), intake.runs, labels, folder, tell)
 
-    counts = np.zeros(3, np.int64)
-
-    def counted(table: pa.Table) -> pa.Table:
-        counts[:] += np.bincount(table["fraud"].to_numpy() + 1, minlength=3)
-        return table
-
+    tally = LabelTally()
     chunk_rows = min(CHUNK_ROWS, CHUNK_CELLS // (len(intake.surveys) + 1))
-    spill = Spill(folder / "history", map(counted, regroup(tables, chunk_rows)))
-    for name in ("raw", "typed", "labels"):
-        (folder / name).unlink(missing_ok=True)
-    _, legitimate, frauds = counts.tolist()
-    span = float(intake.latest - intake.earliest)
+    spill = Spill(folder / "history", map(tally.count, regroup(tables, chunk_rows)))
+    tally.report(roles, tell)
     return FileHistory(
-        paths,
-        roles,
-        list(intake.surveys),
-        intake.kept,
-        frauds,
-        legitimate,
-        span,
-        dated,
-        set_aside,
-        keep,
-        spill,
+        paths=paths,
+        roles=roles,
+        columns=list(intake.surveys),
+        rows=intake.kept,
+        frauds=tally.frauds,
+        legitimate=tally.legitimate,
+        span=float(intake.latest - intake.earliest),
+        dated=dated,
+        set_aside=set_aside,
+        _keep=keep,
+        _spill=spill,
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from stream_icll.errors import UserError
-from stream_icll.io.files.blocks import Block
+from stream_icll.io.files.blocks import Block, tidy
 from stream_icll.io.files.rejects import Tell, listed, quoted
 from stream_icll.io.values import parse_amounts
 from stream_icll.settings import Roles
@@ -39,7 +39,8 @@ _ENTITY = (
     r"|name (?:orig|dest)"
 )
 _DATE = (
-    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?[- ]\pL{3,9}[- ]\d\d(\d\d)?)([ T,]|$)"
+    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
+    r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d(\d\d)?)([ T,]|$)"
 )
 _CLOCK = r"^\d\d?:\d\d"
 
@@ -167,5 +168,5 @@ def _is_unique(sample: Block, name: str) -> bool:
 
 
 def _mostly(sample: Block, name: str, pattern: str) -> bool:
-    text = sample.head(200).text(name)
-    return pc.match_substring_regex(text, pattern).true_count > len(text) / 2
+    cells = tidy(sample.column(name)[:200]).to_pylist()
+    return sum(1 for cell in cells if cell and re.search(pattern, cell)) > len(cells) / 2

@@ -24,6 +24,11 @@ class Spill:
             for _ in range(self.count):
                 yield pa.ipc.open_stream(file).read_all()
 
+    def drain(self) -> Iterator[pa.Table]:
+        """Read for the last time, and give the disk back."""
+        yield from self
+        self.path.unlink()
+
     def batches(self) -> pa.RecordBatchReader:
         batches = (batch for table in self for batch in table.to_batches())
         return pa.RecordBatchReader.from_batches(next(iter(self)).schema, batches)

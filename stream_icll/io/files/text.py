@@ -33,8 +33,9 @@ def not_text(file: str, encoding: str) -> UserError:
     return UserError(f"{file} is not {encoding} text; name its encoding, as in --encoding cp1252 or utf-16")
 
 
-def read_piece(file: str, stream: TextIO) -> str:
-    piece = stream.read(PIECE) + read_line(file, stream)
+def read_piece(file: str, stream: TextIO, columns: int = 1) -> str:
+    # Each column of each piece has a fixed cost, so wide files take larger pieces.
+    piece = stream.read(PIECE * min(1 + columns // 100, 4)) + read_line(file, stream)
     return piece if not piece or piece.endswith("\n") else piece + "\n"
 
 

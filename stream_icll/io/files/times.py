@@ -12,7 +12,7 @@ from stream_icll.errors import UserError
 from stream_icll.io.files.blocks import Block
 from stream_icll.io.files.rejects import Tell, quoted
 from stream_icll.io.files.roles import named
-from stream_icll.io.values import parse_times
+from stream_icll.io.values import parse_amounts, parse_times
 from stream_icll.settings import Roles
 
 EPOCH_FROM = 1e8  # 1973; smaller numbers count from the start of the file
@@ -38,13 +38,13 @@ def settle_numbers(roles: Roles, sample: Block, tell: Tell) -> tuple[Roles, bool
         if pc.all(pc.match_substring_regex(numbers, _DIGITS_DAY + clock)).as_py():
             tell(f"Inferred --time-format {pattern}")
             return replace(roles, time_format=pattern), True
-    if np.median(numbers.cast("float64").to_numpy()) >= EPOCH_FROM:
+    values = numbers.cast("float64").to_numpy()
+    if np.median(values) >= EPOCH_FROM:
         return roles, True
     unit = next((unit for unit, pattern in _UNIT_NAMES.items() if named(pattern, [name])), "s")
-    if unit == "s" and named(r".*\b(step|tick|period|week|month|date)\b.*", [name]):
-        raise UserError(
-            f"{quoted(name)} counts time in an unknown unit; give it with --time-unit s, ms, h or d"
-        )
+    could_be_serial = values.min() > 30_000 and values.max() < 60_000  # a spreadsheet's days since 1900
+    if unit == "s" and (could_be_serial or named(r".*\b(step|tick|period|week|month|date)\b.*", [name])):
+        raise UserError(f"{quoted(name)} counts time in an unknown unit; pass --time-unit s, ms, h or d")
     tell(f"Assumed --time-unit {unit} for {quoted(name)}")
     return replace(roles, time_unit=unit), False  # type: ignore[arg-type]
 
@@ -87,7 +87,11 @@ def settle_day_order(
 
 
 def read_times(block: Block, names: Sequence[str], roles: Roles) -> np.ndarray:
-    return parse_times([block.value(name) for name in names], roles)
+    seconds = parse_times([block.value(name) for name in names], roles)
+    if roles.time and not roles.time_unit and len(names) == 1 and (early := seconds < EPOCH_FROM).any():
+        # Among dates, a small number is a stray cell rather than a moment in 1970.
+        seconds[early & np.isfinite(parse_amounts(block.text(names[0])))] = np.nan
+    return seconds
 
 
 def why_unreadable(block: Block, names: Sequence[str], row: int, roles: Roles) -> str:
