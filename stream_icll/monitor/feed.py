@@ -9,8 +9,8 @@ from stream_icll.durations import DAY, HOUR
 from stream_icll.engine.delays import Delays
 from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.incidents import Change
+from stream_icll.monitor.series import WEEK
 
-WEEK = 7 * DAY
 BEYOND_CHANCE = 25  # labels missing in a row
 
 
@@ -28,7 +28,7 @@ class FeedWatch:
     weeks: list[Week] = field(default_factory=list)
     silence: Change | None = None
 
-    def arrived(self, known: np.ndarray, now: float) -> None:
+    def arrived(self, known: np.ndarray, cohorts: Cohorts, now: float) -> None:
         if len(known):
             known = np.sort(np.fmin(known, now))
             latest = float(known[len(known) // 2]) if self.latest is None else min(self.latest, now)
@@ -37,13 +37,17 @@ class FeedWatch:
             known = np.maximum(known, latest)
             week = self.weeks[-1]
             week.labels += len(known)
-            if self.silence is None:  # an outage is not a habit
-                gap = float(np.diff(known, prepend=latest).max())
-                week.longest_gap = max(week.longest_gap, gap, self.checked - latest)
-            elif len(self.weeks) <= 2:  # but a young feed's first silence may be its first weekend
-                week.longest_gap = max(week.longest_gap, self.checked - latest)
+            gap = max(float(np.diff(known, prepend=latest).max()), self.checked - latest)
+            # An outage is not a habit, though a young feed's first silence may be its first weekend.
+            outage = self.silence is not None and len(self.weeks) > 2
+            paused = gap > WEEK + DAY and np.diff(cohorts.start).max(initial=0) > gap / 2
+            if not outage and not paused:
+                week.longest_gap = max(week.longest_gap, gap)
             self.latest = float(known[-1])
         self.checked = now
+
+    def running(self) -> float:
+        return 0.0 if self.latest is None else self.latest - self.weeks[0].start
 
     def usual_gap(self) -> float:
         return median_low(week.longest_gap for week in self.weeks[:-1] or self.weeks)
@@ -57,7 +61,7 @@ class FeedWatch:
         if self.latest is None:
             return np.zeros(len(cohorts)), np.zeros(len(cohorts))
         gap, labels = self.usual_gap(), sum(week.labels for week in self.weeks)
-        slack = gap if gap * labels > BEYOND_CHANCE * (self.latest - self.weeks[0].start) else 0.0
+        slack = gap if gap * labels > BEYOND_CHANCE * self.running() else 0.0
         return (
             delays.reported(self.latest - slack - cohorts.end),
             delays.reported(self.latest + slack - cohorts.start),
@@ -71,8 +75,7 @@ class FeedWatch:
                 return None
             self.silence = None
             return replace(silence, seen=now, end=self.latest)
-        running = self.latest - self.weeks[0].start
-        if running < HOUR or now - self.latest < max(HOUR, 2 * self.usual_gap()):
+        if self.running() < HOUR or now - self.latest < max(HOUR, 2 * self.usual_gap()):
             return None
         # Counting the labels that are due excuses a pause in the traffic, and its echo one delay later.
         before, since = self.weeks[0].start, self.latest

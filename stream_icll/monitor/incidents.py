@@ -71,8 +71,10 @@ class Case:
         return self.changes[min(self.changes, key=KINDS.index)]
 
     def explains(self, change: Change, now: float) -> bool:
-        if any(kind == change.kind or {kind, change.kind} in _UNRELATED for kind in self.changes):
+        if any({kind, change.kind} in _UNRELATED for kind in self.changes):
             return False
+        if change.kind in self.changes:  # a lesser signal may come and go while the incident lasts
+            return self.end is None and change.kind != self.lead.kind
         # The first labels of a wave speak for later transactions than the bulk of labels does.
         reach = max(change.seen, (change.start + now) / 2)
         # Lost labels leave a hole among transactions from well before the silence.

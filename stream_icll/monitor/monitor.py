@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from stream_icll.columns import widen
-from stream_icll.durations import DAY
+from stream_icll.durations import DAY, HOUR
 from stream_icll.engine.delays import Delays
 from stream_icll.engine.records import Outcomes, Probe, Scored, Status
 from stream_icll.monitor.cohorts import Cohorts
@@ -20,6 +20,7 @@ from stream_icll.plain import Plain, pack, unpack
 
 # A check costs the same however little is new, so batches wait until there are this many rows or calls.
 CHECK_ROWS, CHECK_CALLS = 1_000, 48
+HURRIED_ROWS = 200  # while an alarm is near
 MOST_ALERTS = 50
 BARELY_REPORTED = 0.02
 
@@ -67,7 +68,8 @@ class Monitor:
             self._waiting.append((scored, outcomes, probe))
             self._rows += rows
             self._calls += 1
-            if self._rows < CHECK_ROWS and self._calls < CHECK_CALLS:
+            wanted = HURRIED_ROWS if self.rates["confirmed"].suspicious else CHECK_ROWS
+            if self._rows < wanted and self._calls < CHECK_CALLS:
                 return []
             return self._check(self._absorb(self.now), self.now)
 
@@ -131,17 +133,19 @@ class Monitor:
         scored, outcomes, probe = self._joined()
         self._waiting, self._rows, self._calls = [], 0, 0
         if len(self.cohorts) and self.cohorts.end[-1] > now + DAY:  # the clock had believed a stray date
-            self.cohorts = self.cohorts[self.cohorts.end <= now]
+            self.cohorts, self.feed = self.cohorts[self.cohorts.end <= now], FeedWatch()
         self.cohorts = self.cohorts.with_scored(scored, now)
         self.cohorts.settle(outcomes)
-        self.feed.arrived(outcomes.known[outcomes.status != Status.MATURED], now)
+        self.feed.arrived(outcomes.known[outcomes.status != Status.MATURED], self.cohorts, now)
         return probe
 
     def _check(self, probe: Probe, now: float) -> list[Incident]:
         cohorts = self.cohorts
         least, most = self.feed.reported(cohorts, self.delays)
         when = cohorts.start, cohorts.end, cohorts.rows
-        labelled = slice(np.count_nonzero(most > BARELY_REPORTED))
+        # A feed's first labels may be one burst, which tells nothing yet of how far ahead it runs.
+        steady = self.feed.running() >= min(HOUR, float(self.delays.quantile(0.5)))
+        labelled = slice(np.count_nonzero(most > BARELY_REPORTED) if steady else 0)
         confirmed = Series(*when, cohorts.frauds, cohorts.rows - cohorts.void, least, most)[labelled]
         precision = Series(*when, cohorts.caught, cohorts.alerts - cohorts.void_alerts, least, most)[labelled]
         expected = Series(*when, cohorts.score, cohorts.trusted, *np.ones((2, len(cohorts))))

@@ -1,6 +1,7 @@
 """A rate by cohort, and what is ordinary for it: its clumping and its daily and weekly rhythm."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -36,6 +37,12 @@ class Series(Columns):
             return self.trials * (self.most if direction > 0 else self.least)
         return self.trials * (self.least + self.most) / 2
 
+    def telling(self, direction: int) -> Self:
+        """Leave out the youngest cohorts if their bounds are so wide that they could only hide a fall."""
+        if direction > 0:
+            return self
+        return self[: np.flatnonzero(self.least >= 0.8 * self.most).max(initial=0) + 1]
+
     def rate(self) -> float:
         return float(self.events.sum() / max(self.exposure().sum(), 1e-9))
 
@@ -50,11 +57,11 @@ class Series(Columns):
             if len(events) > 2:
                 # Neighbours are compared with each other, so that a slow trend is not taken for clumping.
                 ratio = np.mean(np.diff(events / due) ** 2 / (1 / due[1:] + 1 / due[:-1]))
-                if ratio > 1 + 2 * np.sqrt(3 / len(events)):
+                if ratio > 1 + 3 * np.sqrt(3 / len(events)):
                     worst = max(worst, float(ratio))
         return worst
 
-    def rhythm(self, starts: np.ndarray, direction: int) -> np.ndarray:
+    def rhythm(self, starts: np.ndarray, direction: int, normal: float = 1.0) -> np.ndarray:
         """The factor by which the rate ordinarily moves in `direction` from each of `starts` to the end."""
         end = self.end[-1]
         edges = np.append(self.start, np.nextafter(end, np.inf))
@@ -72,6 +79,9 @@ class Series(Columns):
             events, exposure = between(starts - lags, end - lags)
             all_events, all_exposure = between(starts - lags[:, -1:], starts)
             due = exposure * all_events / np.maximum(all_exposure, 1e-9)
-            clear = direction * (events - due) > 2 * np.sqrt(due)
+            if period == WEEK and direction > 0:
+                # A first weekend that passed for a wave is missing from the normal rate, but not from here.
+                due = np.minimum(due, exposure * normal)
+            clear = direction * (events - due) > 2.5 * np.sqrt(due)
             usual.append(np.where(clear, (events + 1) / (due + 1), 1.0))
         return (np.maximum if direction > 0 else np.minimum)(*usual)

@@ -102,12 +102,25 @@ def _timeline(cohorts: Labelled, span: float) -> dict[str, Any]:
     slots = (cohorts.start + cohorts.end) / 2 // width
     firsts = np.flatnonzero(np.diff(slots, prepend=-np.inf))
     shown = cohorts.merged(firsts)
-    lines = shown.rates() | {
+    pooled = _pooled(shown).rates()
+    lines = shown.rates()
+    lines |= {
+        name: np.where(np.isnan(lines["confirmed"]), np.nan, pooled[name]) for name in ("precision", "recall")
+    }
+    lines |= {
         "caught_amount": shown.caught_amount.cumsum(),
         "missed_amount": (shown.fraud_amount - shown.caught_amount).cumsum(),
     }
     pauses = np.flatnonzero(shown.start[1:] - shown.end[:-1] > 3 * width) + 1
     return _with_gaps((shown.start + shown.end) / 2, lines, pauses) | {"width": float(width)}
+
+
+def _pooled(points: Labelled) -> Labelled:
+    """Add up to four earlier points to each that has few frauds, whose ratios would be mostly noise."""
+    sums = {name: np.append(0, column.cumsum()) for name, column in vars(points).items()}
+    last = np.arange(1, len(points) + 1)
+    first = np.clip(sums["frauds"].searchsorted(sums["frauds"][1:] - RECENT_FRAUDS) - 1, last - 5, last - 1)
+    return Labelled(**{name: total[last] - total[first.clip(0)] for name, total in sums.items()})
 
 
 def process_view(vitals: Vitals) -> dict[str, Any]:
