@@ -1,0 +1,117 @@
+"""Measure the drift alarm: its delay on a doubling, its false alarms, and its incidents on handbook.
+
+python benchmarks/drift.py [DATA_DIR] [--scores FILE]
+"""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from river.drift import ADWIN
+
+from stream_icll.durations import DAY
+from stream_icll.engine.delays import Delays
+from stream_icll.engine.records import Outcomes, Probe, Scored, Status
+from stream_icll.monitor.incidents import Incident
+from stream_icll.monitor.monitor import Monitor
+
+RATE, BEFORE, AFTER = 0.002, 200_000, 100_000
+BATCH = 250
+HANDBOOK_ROLES = "--time TX_DATETIME --label TX_FRAUD --amount TX_AMOUNT --id TRANSACTION_ID"
+HANDBOOK_ROLES += " --entity CUSTOMER_ID --entity TERMINAL_ID --label-delay 7d"
+
+
+def opened(
+    scored: Scored, fraud: np.ndarray, delay: float = 0.0, inputs: pd.DataFrame | None = None
+) -> Iterator[tuple[int, Incident]]:
+    """Each incident as it opens, with the number of rows scored by then."""
+    monitor, delays, ids, told = Monitor(), Delays.fixed(delay), set(), 0
+    inputs = pd.DataFrame(index=range(len(fraud))) if inputs is None else inputs
+    values, columns = inputs.to_numpy(np.float32), list(inputs)
+    previous = np.full(len(fraud), Status.WAITING)
+    outcomes = Outcomes.of(scored, known=scored.time + delay, previous=previous, status=fraud.astype(int))
+    for first in range(0, len(fraud), BATCH):
+        batch, sample = scored[first : first + BATCH], slice(first + -first % 8, first + BATCH, 8)
+        now = batch.time[-1]
+        labelled = outcomes[told : (told := outcomes.known.searchsorted(now, "right"))]
+        probe = Probe(scored.time[sample], values[sample], columns)
+        for incident in monitor.observe(batch, labelled, probe, delays, now):
+            if incident.id not in ids:
+                ids.add(incident.id)
+                yield first + len(batch), incident
+
+
+def monitor_alarms(fraud: np.ndarray, rows_a_day: float) -> Iterator[int]:
+    """The scores are constant, so that only the labels can raise the alarm."""
+    rows, no = np.arange(len(fraud)), np.zeros(len(fraud), bool)
+    scored = Scored(rows, rows * DAY / rows_a_day, np.ones(len(rows)), np.full(len(rows), RATE), no, no)
+    return (row for row, _ in opened(scored, fraud))
+
+
+def adwin_alarms(fraud: np.ndarray) -> Iterator[int]:
+    detector = ADWIN()
+    for row, label in enumerate(fraud.tolist(), 1):
+        detector.update(label)
+        if detector.drift_detected:
+            yield row
+
+
+def simulated(seeds: int) -> None:
+    detectors = {
+        "monitor, 10,000 rows a day": lambda fraud: monitor_alarms(fraud, 10_000),
+        "monitor, 1 row a second": lambda fraud: monitor_alarms(fraud, DAY),
+        "monitor, 100 rows a second": lambda fraud: monitor_alarms(fraud, 100 * DAY),
+        "ADWIN": adwin_alarms,
+    }
+    print(f"{'':28}{'median delay':>14}{'first 20 seeds':>16}{'false alarms a million':>24}")
+    for name, alarms in detectors.items():
+        delays, false = [], []
+        for seed in range(seeds):
+            rng = np.random.default_rng(seed)
+            doubling = rng.random(BEFORE + AFTER) < np.repeat([RATE, 2 * RATE], [BEFORE, AFTER])
+            delays.append(next((row - BEFORE for row in alarms(doubling) if row > BEFORE), np.inf))
+            if seed % 4 == 0:  # a steady stream is the slow part
+                false.append(len(list(alarms(rng.random(1_000_000) < RATE))))
+        print(f"{name:28}{np.median(delays):14,.0f}{np.median(delays[:20]):16,.0f}{np.mean(false):24.2f}")
+
+
+def backtest(history: Path) -> pd.DataFrame:
+    with TemporaryDirectory() as directory:
+        scores = Path(directory) / "scores.csv"
+        command = Path(sys.executable).with_name("stream-icll")
+        subprocess.run(
+            [command, "backtest", history, *HANDBOOK_ROLES.split(), "--scores", scores], check=True
+        )
+        return pd.read_csv(scores)
+
+
+def handbook(history: Path, scores_file: Path | None) -> None:
+    rows = pd.read_csv(history, parse_dates=["TX_DATETIME"])
+    scores = pd.read_csv(scores_file) if scores_file else backtest(history)
+    scores = scores.set_index("id").loc[rows.TRANSACTION_ID]
+    time = (rows.TX_DATETIME - rows.TX_DATETIME[0]).dt.total_seconds().to_numpy()
+    columns = (scores.score, scores.alert.astype(bool), scores.warming_up.astype(bool))
+    scored = Scored(rows.index.to_numpy(), time, rows.TX_AMOUNT.to_numpy(), *(c.to_numpy() for c in columns))
+    incidents = [each for _, each in opened(scored, rows.TX_FRAUD.to_numpy(), 7 * DAY, rows[["TX_AMOUNT"]])]
+    for incident in incidents:
+        print(
+            f"day {incident.detected / DAY:5.1f}, since day {incident.start / DAY:5.1f}: {incident.summary}"
+        )
+    print(f"handbook: {sum(each.detected > 45 * DAY for each in incidents)} incidents raised after day 45")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="?", help="directory that holds handbook.csv.gz")
+    parser.add_argument("--scores", type=Path, help="scores of an earlier backtest of handbook")
+    parser.add_argument("--seeds", type=int, default=200, help="simulated doublings; 0 for none")
+    arguments = parser.parse_args()
+    if arguments.seeds:
+        simulated(arguments.seeds)
+    if arguments.data:
+        handbook(arguments.data / "handbook.csv.gz", arguments.scores)

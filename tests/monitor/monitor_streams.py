@@ -1,0 +1,82 @@
+"""Simulated streams for the monitor's tests: scored transactions, and their labels some time later."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stream_icll.durations import DAY
+from stream_icll.engine.delays import Delays
+from stream_icll.engine.records import Outcomes, Probe, Scored, Status
+from stream_icll.monitor.monitor import Monitor
+
+
+def days(count, rows_a_day=10_000):
+    return np.arange(int(count * rows_a_day)) * (DAY / rows_a_day)
+
+
+def between(time, first, last=np.inf):
+    return (time >= first * DAY) & (time < last * DAY)
+
+
+@dataclass
+class Stream:
+    scored: Scored
+    fraud: np.ndarray
+    known: np.ndarray  # infinite for a label that never comes
+    delays: Delays
+    inputs: dict = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, time, rate, *, seed=0, delay=0.0, fraud_only=False, recall=0.0, fraud=None):
+        """The model recognises `recall` of the frauds, and is blind to the rest."""
+        rng = np.random.default_rng(seed + 1_000)
+        rows = len(time)
+        fraud = rng.random(rows) < rate if fraud is None else fraud
+        alert = rng.random(rows) < np.where(fraud, recall, 0.001 * (recall > 0))
+        amount = rng.lognormal(3.5, 1, rows)
+        scored = Scored(
+            np.arange(rows), time, amount, np.where(alert, 0.85, 0.002), alert, np.zeros(rows, bool)
+        )
+        delay = np.broadcast_to(delay, rows)
+        steps = np.quantile(delay, np.linspace(0.0025, 0.9975, 200))
+        known = np.where(fraud | (not fraud_only), time + delay, np.inf)
+        return cls(scored, fraud, known, Delays(steps - 1e-3, np.linspace(0.005, 1, 200)))
+
+    def batches(self, size=1_000):
+        time, order = self.scored.time, np.argsort(self.known, kind="stable")
+        known, told = self.known[order], 0
+        values = np.array(list(self.inputs.values()), np.float32).reshape(len(self.inputs), len(time)).T
+        for first in range(0, len(time), size):
+            scored = self.scored[first : first + size]
+            now = scored.time[-1]
+            rows = order[told : (told := max(told, known.searchsorted(now, "right")))]
+            waiting = np.full(len(rows), Status.WAITING, np.int8)
+            outcomes = Outcomes.of(
+                self.scored[rows],
+                known=self.known[rows],
+                previous=waiting,
+                status=self.fraud[rows].astype(np.int8),
+            )
+            sample = slice(first + -first % 8, first + size, 8)
+            yield scored, outcomes, Probe(time[sample], values[sample], list(self.inputs)), self.delays, now
+
+    def watch(self, size=1_000):
+        """The monitor after the whole stream, and the messages that it sent."""
+        monitor = Monitor()
+        return monitor, [message for batch in self.batches(size) for message in monitor.observe(*batch)]
+
+
+def alert(id="t-1", text="Amount is 12 times this card's usual", time=0.0):
+    reasons = [{"feature": "amount", "value": 412.5, "text": text}]
+    return {"id": id, "time": time, "score": 0.93, "amount": 412.5, "layer1": 0.98, "layer2": 0.95} | {
+        "reasons": reasons
+    }
+
+
+def model(time=0.0):
+    layers = [
+        {"name": "layer 1", "rare_share": 0.11, "sampled_share": 0.3},
+        {"name": "layer 2", "rare_share": 0.06, "sampled_share": 0.2},
+    ]
+    sizes = {"window": 30_000, "frauds": 1_840, "clusters": 212, "mixed_clusters": 31}
+    return {"version": 14, "time": time, "borderline_share": 0.11, "layers": layers} | sizes
