@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,10 @@ class Columns:
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
     @classmethod
+    def empty(cls) -> Self:
+        return cls(**{f.name: np.empty(0, np.uint64 if f.name == "key" else np.intp) for f in fields(cls)})
+
+    @classmethod
     def of(cls, source: "Columns", **columns: np.ndarray) -> Self:
         """Take whichever columns are not given from `source`."""
         return cls(
@@ -46,3 +50,39 @@ class Columns:
                 pieces = [widen(piece, width) for piece in pieces]
             joined[name] = np.concatenate(pieces)
         return cls(**joined)
+
+
+C = TypeVar("C", bound=Columns)
+
+
+class Buffer(Generic[C]):
+    """A table that grows in amortised constant time. `rows` is a writable view of it."""
+
+    def __init__(self, rows: C) -> None:
+        self._room, self.rows = rows, rows[:]
+
+    def put(self, at: np.ndarray, part: C) -> None:
+        """Write rows at these places, which may run on from the last."""
+        if not len(part):
+            return
+        size = len(self.rows)
+        end = max(size, int(at.max()) + 1)
+        for name, new in vars(part).items():
+            column = getattr(self._room, name) if size else new[:0]
+            if new.ndim == 2:
+                column, new = widen(column, new.shape[1]), widen(new, column.shape[1])
+            if end > len(column):
+                column, old = np.empty((end * 3 // 2, *column.shape[1:]), column.dtype), column
+                column[:size] = old[:size]
+            column[at] = new
+            setattr(self._room, name, column)
+        self.rows = self._room[:end]
+
+    def keep(self, rows: np.ndarray) -> None:
+        for name, column in vars(self.rows).items():
+            kept = column[rows]
+            getattr(self._room, name)[: len(kept)] = kept
+        self.rows = self._room[: len(kept)]
+
+    def __reduce__(self) -> tuple[type, tuple[C]]:
+        return Buffer, (self.rows,)  # a copy of a view would no longer be a view

@@ -1,2 +1,14 @@
 class UserError(Exception):
     """Something the user can put right. The message names the cause and the fix, in one or two lines."""
+
+
+class Setback(UserError):
+    """A failure that may pass. The service goes back to its last commit and tries again; other commands stop."""
+
+
+class StorageError(Setback):
+    pass
+
+
+class BrokerError(Setback):
+    pass

@@ -1,8 +1,9 @@
 """Every setting, declared once. The flags, the TOML file, the environment and the docs derive from these."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from math import inf
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from stream_icll.durations import DAY
 from stream_icll.errors import UserError
@@ -18,6 +19,17 @@ LearnerName = Literal["trees", "logistic", "hoeffding", "forest"]
 def setting(default: Any, help: str, metavar: str | None = None, **bounds: float) -> Any:
     """Declare a setting. `bounds` are click's: min, max, min_open and max_open."""
     return field(default=default, metadata={"help": help, "metavar": metavar, "bounds": bounds})
+
+
+def _check(settings: Any) -> None:
+    """Hold the library's callers to what the command line enforces."""
+    for each in fields(settings):
+        value, bounds = getattr(settings, each.name), each.metadata["bounds"]
+        if get_origin(each.type) is Literal and value not in get_args(each.type):
+            raise ValueError(f"{each.name} must be one of {', '.join(get_args(each.type))}, not {value!r}")
+        low, high = bounds.get("min", -inf), bounds.get("max", inf)
+        if bounds and not (low <= value <= high and (value > low or not bounds.get("min_open"))):
+            raise ValueError(f"{each.name} must lie between {low} and {high}, not {value!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,9 +80,9 @@ class ModelSettings:
     layer1_sampler: Sampler | None = setting(None, "Another sampler for layer 1.")
     layer1_cost: Cost | None = setting(None, "Another cost for layer 1.")
     layer1_loss: Loss | None = setting(None, "Another loss for layer 1.")
-    fraud_share: float = setting(0.05, "Share of the rare class that samplers aim for.", min=0.001, max=0.5)
+    fraud_share: float = setting(0.03, "Share of the rare class that samplers aim for.", min=0.001, max=0.5)
     batch_size: int = setting(100, "b for the balanced sampler; k is b times the fraud share.", min=2)
-    class_weight: float = setting(2.0, "Weight of the rare class under the class cost.", min=0, min_open=True)
+    class_weight: float = setting(1.5, "Weight of the rare class under the class cost.", min=0, min_open=True)
     focal_alpha: float = setting(0.25, "Focal loss: weight of the rare class.", min=0.01, max=0.99)
     focal_gamma: float = setting(2.0, "Focal loss: how much easy rows are discounted.", min=0, max=5)
     incremental: bool = setting(True, "Learn from labels between refreshes.")
@@ -81,6 +93,7 @@ class ModelSettings:
     retention: Duration = setting(120 * DAY, "Age up to which a label can still correct a transaction.")
 
     def __post_init__(self) -> None:
+        _check(self)
         if self.retention < self.maturity:
             raise UserError("--retention is shorter than --maturity; raise the one or lower the other")
 

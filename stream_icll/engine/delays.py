@@ -21,14 +21,15 @@ class Delays:
     def estimate(cls, delays: np.ndarray, ages: np.ndarray) -> Self:
         """Lynden-Bell's estimator, which allows for young frauds being seen only if they were reported fast."""
         steps, reported = np.unique(delays, return_counts=True)
-        exposed = reported.cumsum() - np.searchsorted(np.sort(np.maximum(ages, delays)), steps)
-        # One fraud more in the denominator, so that a lone report cannot zero every shorter delay.
-        earlier = 1 - reported / np.maximum(exposed, reported + 1)
+        so_far = reported.cumsum()
+        exposed = so_far - np.searchsorted(np.sort(np.maximum(ages, delays)), steps)
+        # Few frauds are old enough to show the longest delays. The floor keeps them from zeroing the shorter ones.
+        earlier = 1 - reported / np.maximum(exposed, (so_far + reported) / 2)
         return cls(steps, np.append(np.cumprod(earlier[:0:-1])[::-1], 1.0))
 
     def reported(self, age: np.ndarray) -> np.ndarray:
-        """The share of frauds that are known once their transactions are this old."""
-        return np.append(0.0, self.shares)[np.searchsorted(self.steps, age, "right")]
+        """The share of frauds reported before their transactions are this old."""
+        return np.append(0.0, self.shares)[np.searchsorted(self.steps, age)]
 
     def quantile(self, share: np.ndarray | float) -> np.ndarray:
         return self.steps[np.searchsorted(self.shares, share)]

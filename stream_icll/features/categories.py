@@ -5,10 +5,12 @@ from math import exp, log, nan
 import numpy as np
 
 from stream_icll.durations import DAY
-from stream_icll.features.table import NO_ROW, Table
+from stream_icll.features.histories import Verdicts
+from stream_icll.features.table import NO_KEY, NO_ROW, Table
 from stream_icll.jit import jit
 
 SCALE = 180 * DAY  # over which counts decay
+PRIOR = 10.0  # transactions that a category needs for its own fraud rate to count half
 LAST_SEEN, COUNT, FRAUDS = range(3)
 NEVER_SEEN = log(1e-9)
 TRAFFIC = np.ones(1, np.uint64)  # the key under which all transactions are counted
@@ -27,9 +29,10 @@ def _count(memory: np.ndarray, row: int, time: float) -> float:
 
 
 @jit
-def encode(count: float, frauds: float, traffic: float) -> tuple[float, float]:
-    """A category's log share of traffic, and its fraud rate."""
-    return max(log(count / (traffic + 1) + 1e-30), NEVER_SEEN), frauds / (count + 1)
+def _encode(count: float, frauds: float, traffic: float, all_frauds: float) -> tuple[float, float]:
+    """A category's log share of traffic, and its fraud rate, drawn towards the stream's."""
+    share = max(log(count / (traffic + 1) + 1e-30), NEVER_SEEN)
+    return share, (frauds + PRIOR * all_frauds / (traffic + 1)) / (count + PRIOR)
 
 
 @jit
@@ -40,6 +43,7 @@ def _advance(
     v = 0
     for i in range(len(rows) + 1):
         while v < len(before) and before[v] <= i:
+            memory[everything, FRAUDS] = max(0.0, memory[everything, FRAUDS] + fraud[v])
             for row in past_rows[v]:
                 if row != NO_ROW:
                     memory[row, FRAUDS] = max(0.0, memory[row, FRAUDS] + fraud[v])
@@ -50,7 +54,19 @@ def _advance(
         for j, row in enumerate(rows[i]):
             if row != NO_ROW:
                 count = _count(memory, row, time[i])
-                out[i, j, 0], out[i, j, 1] = encode(count, memory[row, FRAUDS], traffic)
+                out[i, j, 0], out[i, j, 1] = _encode(
+                    count, memory[row, FRAUDS], traffic, memory[everything, FRAUDS]
+                )
+
+
+@jit
+def _peek(memory: np.ndarray, everything: int, keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    out = np.full((*rows.shape, 2), nan, np.float32)
+    for (i, j), row in np.ndenumerate(rows):
+        if keys[i, j] != NO_KEY:
+            count, frauds = (0.0, 0.0) if row == NO_ROW else (memory[row, COUNT], memory[row, FRAUDS])
+            out[i, j] = _encode(count, frauds, memory[everything, COUNT], memory[everything, FRAUDS])
+    return out
 
 
 class Categories:
@@ -60,12 +76,17 @@ class Categories:
         self.limit = limit
         self.table = Table(blank=np.array([-np.inf, 0.0, 0.0]))
 
-    def advance(
-        self, keys: np.ndarray, time: np.ndarray, before: np.ndarray, fraud: np.ndarray, past_keys: np.ndarray
-    ) -> np.ndarray:
-        """Take in a batch, with changes to the frauds between its rows. Returns features by row and column."""
+    def advance(self, keys: np.ndarray, time: np.ndarray, verdicts: Verdicts) -> np.ndarray:
+        """Take in a batch, with verdicts between its rows. Returns features by row and column."""
         rows, everything = self.table.add(keys), self.table.add(TRAFFIC)[0]
         features = np.full((*keys.shape, 2), nan, np.float32)
-        _advance(self.table.values, everything, rows, time, (before, fraud, self.table.find(past_keys)), features)
+        on_fraud = verdicts.fraud != 0
+        past = (verdicts.before[on_fraud], verdicts.fraud[on_fraud], self.table.find(verdicts.categories))
+        _advance(self.table.values, everything, rows, time, past, features)
         self.table.evict(self.limit)
         return features
+
+    def peek(self, keys: np.ndarray) -> np.ndarray:
+        """The features of rows that are not to be remembered."""
+        everything = self.table.add(TRAFFIC)[0]
+        return _peek(self.table.values, everything, keys, self.table.find(keys))

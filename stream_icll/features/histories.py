@@ -5,7 +5,6 @@ from math import exp, inf, isnan, log1p, nan, sqrt
 
 import numpy as np
 
-from stream_icll.columns import Columns
 from stream_icll.durations import DAY, HOUR
 from stream_icll.features.table import NO_ROW, Table
 from stream_icll.jit import jit
@@ -59,7 +58,9 @@ _BLANK = {
     **dict.fromkeys(["amounts", "usual", "variance", "spend_day", "spend_week", "peak", "spikes"], 0.0),
     **dict.fromkeys(["suspects_hour", "suspects_month", "exposure_day", "exposure_month"], 0.0),
     **dict.fromkeys(["frauds_day", "frauds_week", "frauds_month", "frauds_long", "labels_week"], 0.0),
-    **dict.fromkeys(["fraud_run", "clean_run", "fraud_amount", "fraud_deviation", "cleans", "clean_amount"], 0.0),
+    **dict.fromkeys(
+        ["fraud_run", "clean_run", "fraud_amount", "fraud_deviation", "cleans", "clean_amount"], 0.0
+    ),
     **dict.fromkeys(["last_spike", "first_spike", "last_label", "last_fraud", "last_clean"], -inf),
     **dict.fromkeys(["run_start", "clean_before_run"], -inf),
 }
@@ -67,7 +68,7 @@ _MEMORY = np.dtype([(name, np.float64) for name in _BLANK])
 
 
 @dataclass
-class Verdicts(Columns):
+class Verdicts:
     """Changes to what is known of past transactions: +1 for a new fraud or clean one, -1 to take it back."""
 
     before: np.ndarray  # the first row of the batch that may know of it
@@ -77,6 +78,15 @@ class Verdicts(Columns):
     amount: np.ndarray
     deviation: np.ndarray
     entities: np.ndarray
+    categories: np.ndarray  # one row for each verdict on a fraud, and none for the others
+
+    @classmethod
+    def of_categories(cls, before: np.ndarray, categories: np.ndarray) -> "Verdicts":
+        """New frauds, on a stream that has no entities."""
+        none = np.empty(0)
+        return cls(
+            before.astype(np.int32), np.ones(len(before), np.int8), none, none, none, none, none, categories
+        )
 
 
 @jit
@@ -207,7 +217,12 @@ def _recall_labels(e: np.recarray, f: np.recarray, time: float, amount: float) -
 
 @jit
 def _advance(
-    memory: np.ndarray, rows: np.ndarray, time: np.ndarray, amount: np.ndarray, verdicts: tuple, out: np.ndarray
+    memory: np.ndarray,
+    rows: np.ndarray,
+    time: np.ndarray,
+    amount: np.ndarray,
+    verdicts: tuple,
+    out: np.ndarray,
 ) -> None:
     before, fraud, clean, past_time, past_amount, deviation, past_rows = verdicts
     v = 0
@@ -244,12 +259,21 @@ class Histories:
         self.limit = limit
         self.table = Table(blank=np.array(list(_BLANK.values())))
 
-    def advance(self, entities: np.ndarray, time: np.ndarray, amount: np.ndarray, verdicts: Verdicts) -> np.ndarray:
+    def advance(
+        self, entities: np.ndarray, time: np.ndarray, amount: np.ndarray, verdicts: Verdicts
+    ) -> np.ndarray:
         """Take in a batch, with verdicts between its rows. Returns features by row, entity and name."""
         rows = self.table.add(entities)
         features = np.full((*entities.shape, len(FEATURES)), nan, np.float32)
         v = verdicts
         past = (v.before, v.fraud, v.clean, v.time, v.amount, v.deviation, self.table.find(v.entities))
-        _advance(self.table.values.view(_MEMORY).ravel(), rows, time, amount, past, features.view(_FEATURES)[..., 0])
+        _advance(
+            self.table.values.view(_MEMORY).ravel(),
+            rows,
+            time,
+            amount,
+            past,
+            features.view(_FEATURES)[..., 0],
+        )
         self.table.evict(self.limit)
         return features

@@ -11,7 +11,9 @@ LAST_SEEN = 0  # the column by which rows are evicted
 
 
 @jit
-def _probe(slots: np.ndarray, stored: np.ndarray, size: int, keys: np.ndarray, add: bool) -> tuple[np.ndarray, int]:
+def _probe(
+    slots: np.ndarray, stored: np.ndarray, size: int, keys: np.ndarray, add: bool
+) -> tuple[np.ndarray, int]:
     rows = np.full(len(keys), NO_ROW, np.int32)
     mask = len(slots) - 1
     for i, key in enumerate(keys):

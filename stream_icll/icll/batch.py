@@ -55,7 +55,7 @@ class ICLLClassifier(ClassifierMixin, BaseEstimator):
         *,
         sampler_l1: Any = None,
         sampler_l2: Any = None,
-        max_cluster_rows: int = 20_000,
+        max_cluster_rows: int = 6_000,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.model_l1 = model_l1

@@ -23,6 +23,7 @@ class Trees(Columns):
     feature: np.ndarray  # by tree and depth
     threshold: np.ndarray
     value: np.ndarray  # by tree and leaf
+    mass: np.ndarray  # the evidence behind each value: the loss's curvature, plus the ridge
 
     def leaves(self, features: np.ndarray) -> np.ndarray:
         """By row and tree."""
@@ -33,7 +34,7 @@ class Trees(Columns):
 
 
 def no_trees() -> Trees:
-    return Trees(np.empty((0, DEPTH), np.int32), np.empty((0, DEPTH), np.float32), np.empty((0, LEAVES)))
+    return Trees(np.empty((0, DEPTH), np.int32), np.empty((0, DEPTH), np.float32), *np.empty((2, 0, LEAVES)))
 
 
 @jit
@@ -49,10 +50,15 @@ def _leaves(features: np.ndarray, feature: np.ndarray, threshold: np.ndarray) ->
 
 
 @jit
-def _margin(features: np.ndarray, feature: np.ndarray, threshold: np.ndarray, value: np.ndarray) -> np.ndarray:
+def _margin(
+    features: np.ndarray, feature: np.ndarray, threshold: np.ndarray, value: np.ndarray
+) -> np.ndarray:
     margin = np.zeros(len(features))
     for start in range(0, len(features), BLOCK):
-        leaves, block = _leaves(features[start : start + BLOCK], feature, threshold), margin[start : start + BLOCK]
+        leaves, block = (
+            _leaves(features[start : start + BLOCK], feature, threshold),
+            margin[start : start + BLOCK],
+        )
         for tree in range(len(feature)):
             for i in range(len(block)):
                 block[i] += value[tree, leaves[tree, i]]
@@ -71,14 +77,21 @@ def _best_split(histogram: np.ndarray, nodes: int, ridge: float) -> tuple[int, i
             for edge in range(BINS - 1):
                 for c in range(width):
                     left, right = pull[edge, c], pull[BINS - 1, c] - pull[edge, c]
-                    left_mass, right_mass = max(mass[edge, c], tiny), max(mass[BINS - 1, c] - mass[edge, c], tiny)
-                    gain[edge, c] += left * left / (left_mass + penalty) + right * right / (right_mass + penalty)
+                    left_mass, right_mass = (
+                        max(mass[edge, c], tiny),
+                        max(mass[BINS - 1, c] - mass[edge, c], tiny),
+                    )
+                    gain[edge, c] += left * left / (left_mass + penalty) + right * right / (
+                        right_mass + penalty
+                    )
     edge, column = divmod(np.argmax(gain), width)
     return column, edge
 
 
 @jit
-def _grow(bins: np.ndarray, pull: np.ndarray, mass: np.ndarray, ridge: float, histogram: np.ndarray) -> np.ndarray:
+def _grow(
+    bins: np.ndarray, pull: np.ndarray, mass: np.ndarray, ridge: float, histogram: np.ndarray
+) -> np.ndarray:
     """One tree's (column, edge) at each depth."""
     splits = np.empty((DEPTH, 2), np.int64)
     node, width = np.zeros(len(bins), np.int64), bins.shape[1]
@@ -121,11 +134,11 @@ def boost(
     rate: float,
     ridge: float,
     rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Add a tree for each row of `columns`, which it may split on. Returns their features, edges and values."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Add a tree for each row of `columns`, which it may split on. Returns `Trees`' fields, with bins as edges."""
     count, width = columns.shape
     feature, edges = np.empty((count, DEPTH), np.int32), np.empty((count, DEPTH), np.int32)
-    value = np.empty((count, LEAVES))
+    value, evidence = np.empty((count, LEAVES)), np.full((count, LEAVES), ridge)
     by_column = np.ascontiguousarray(bins.T)
     histogram = np.empty((LEAVES // 2, 2, BINS, width), np.float32)
     pull, mass = np.empty(len(bins)), np.empty(len(bins))
@@ -151,11 +164,11 @@ def boost(
             column, edge, bit = by_column[feature[tree, depth]], edges[tree, depth], np.uint8(1 << depth)
             for i in range(len(bins)):
                 leaf[i] |= bit if column[i] > edge else np.uint8(0)
-        pulls, masses = np.zeros(LEAVES), np.full(LEAVES, ridge)
+        pulls, masses = np.zeros(LEAVES), evidence[tree]
         for i in range(len(bins)):
             pulls[leaf[i]] += pull[i]
             masses[leaf[i]] += mass[i]
         value[tree] = rate * np.minimum(np.maximum(pulls / masses, -4), 4)
         for i in range(len(bins)):
             margin[i] += value[tree, leaf[i]]
-    return feature, edges, value
+    return feature, edges, value, evidence

@@ -3,6 +3,8 @@
 from math import exp, log
 from typing import NamedTuple
 
+import numpy as np
+
 from stream_icll.jit import jit
 
 
@@ -34,3 +36,11 @@ def slopes(loss: Focal, target: bool, margin: float) -> tuple[float, float]:
         weight *= (1 - p) ** loss.gamma
         pull -= loss.gamma * p * log(p)
     return -weight * pull if target else weight * pull, weight * (1 + loss.gamma) * p * pull
+
+
+@jit
+def all_slopes(loss: Focal, target: np.ndarray, margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    gradient, curvature = np.empty(len(target)), np.empty(len(target))
+    for i in range(len(target)):
+        gradient[i], curvature[i] = slopes(loss, target[i], margin[i])
+    return gradient, curvature

@@ -1,0 +1,114 @@
+"""Where transactions wait for their labels, and labels for their transactions or their time."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from stream_icll.columns import Buffer
+from stream_icll.engine.records import Details, Entries, Labels, Status
+from stream_icll.features.featurizer import Column
+from stream_icll.features.table import NO_ROW, Table
+
+
+class Ledger(Protocol):
+    def add(self, entries: Entries, details: Details) -> None: ...
+
+    def find(self, keys: np.ndarray, *, to_mark: bool = False) -> Entries:
+        """The entries with any of these keys, oldest first."""
+
+    def details(self, entries: Entries) -> Details: ...
+
+    def waiting(self, before: float, most: int) -> Entries:
+        """The oldest entries without a label."""
+
+    def mark(self, entries: Entries) -> None:
+        """Store these entries' status, and when it became known."""
+
+    def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
+        """Keep labels until their time comes or, if `unmatched`, until their transaction does."""
+
+    def unpark(self, before: float, most: int) -> Labels: ...
+
+    def prune(self, before: float, now: float) -> int:
+        """Forget what is older than this. Returns how many labels never found their transaction."""
+
+    def register(self, known: Sequence[Column], new: Sequence[Column]) -> Sequence[Column]:
+        """Agree on the order of the columns with whoever shares this ledger."""
+
+
+class MemoryLedger:
+    """For a run that need not outlive its process. It holds details only for alerts and keys that it `expect`s."""
+
+    def __init__(self) -> None:
+        self._entries, self._added, self._settled = Buffer(Entries.empty()), 0, 0
+        self._latest = Table(blank=np.zeros(1, np.int64))  # a key's place
+        self._expected = Table(blank=np.zeros(1, np.int8))
+        self._details: dict[int, Details] = {}
+        self._timed = self._unmatched = Labels.empty()
+
+    def expect(self, keys: np.ndarray) -> None:
+        """Name the transactions that a label will call fraud. It saves memory, and reaches no score."""
+        self._expected.add(keys)
+
+    def _rows(self, places: np.ndarray) -> np.ndarray:
+        return places - (self._added - len(self._entries.rows))
+
+    def add(self, entries: Entries, details: Details) -> None:
+        entries.place = np.arange(self._added, self._added + len(entries))
+        self._entries.put(self._rows(entries.place), entries)
+        self._added += len(entries)
+        at = self._latest.add(entries.key)
+        self._latest.values[at, 0] = entries.place
+        for i in np.flatnonzero(entries.alert | (self._expected.find(entries.key) != NO_ROW)):
+            self._details[entries.place[i]] = details[[i]]
+        if len(self._unmatched):
+            matched = self._latest.find(self._unmatched.key) != NO_ROW
+            self._timed = Labels.concat([self._timed, self._unmatched[matched]])
+            self._unmatched = self._unmatched[~matched]
+
+    def find(self, keys: np.ndarray, *, to_mark: bool = False) -> Entries:
+        at = self._latest.find(keys)
+        places = np.sort(self._latest.values[at[at != NO_ROW], 0])
+        return self._entries.rows[self._rows(places[np.diff(places, prepend=-1) > 0])]
+
+    def details(self, entries: Entries) -> Details:
+        return Details.concat([self._details[place] for place in entries.place])
+
+    def waiting(self, before: float, most: int) -> Entries:
+        rows, start = self._entries.rows, max(0, self._rows(self._settled))
+        end = start + np.searchsorted(rows.time[start:], before)
+        at = start + np.flatnonzero(rows.status[start:end] == Status.WAITING)[:most]
+        self._settled = self._added - len(rows) + (at[0] if len(at) else end)
+        return rows[at]
+
+    def mark(self, entries: Entries) -> None:
+        rows, at = self._entries.rows, self._rows(entries.place)
+        rows.status[at], rows.known[at] = entries.status, entries.known
+
+    def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
+        if unmatched:
+            self._unmatched = Labels.concat([self._unmatched, labels])
+        else:
+            self._timed = Labels.concat([self._timed, labels])
+
+    def unpark(self, before: float, most: int) -> Labels:
+        due = self._timed.known < before
+        labels, self._timed = self._timed[due], self._timed[~due]
+        return labels
+
+    def prune(self, before: float, now: float) -> int:
+        rows = self._entries.rows
+        old = np.searchsorted(rows.time, before)
+        if old <= len(rows) // 5:
+            return 0
+        first = self._added - len(rows) + old
+        self._entries.keep(np.arange(old, len(rows)))
+        self._latest.keep(self._latest.values[: self._latest.size, 0] >= first)
+        self._details = {place: details for place, details in self._details.items() if place >= first}
+        unmatched = len(self._unmatched)
+        self._unmatched = self._unmatched[self._unmatched.known >= before]
+        return unmatched - len(self._unmatched)
+
+    def register(self, known: Sequence[Column], new: Sequence[Column]) -> Sequence[Column]:
+        return [*known, *new]

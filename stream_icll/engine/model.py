@@ -1,0 +1,222 @@
+"""The learning half of the detector: from features to scores, and from labels to better ones."""
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from functools import partial
+
+import numpy as np
+
+from stream_icll.durations import DAY
+from stream_icll.engine.calibration import Calibration
+from stream_icll.engine.records import Assessments, Changes, Examples, Scored, Status
+from stream_icll.engine.refresh import Fit, as_rows, refit
+from stream_icll.engine.window import Window
+from stream_icll.features.featurizer import Feature
+from stream_icll.icll.layers import Classifiers, Layers, Odds
+from stream_icll.imbalance.policy import Policy
+from stream_icll.imbalance.samplers import Rows
+from stream_icll.plain import Plain
+from stream_icll.settings import AlertSettings, ModelSettings
+
+log = logging.getLogger(__name__)
+
+FIRST_FIT, WARM = 3, 10  # frauds
+SURPRISE_SHARE, MOST_SURPRISE = 0.06, 150  # a refresh is due when the window has this much more of it
+STALE_AGE, STALE_ROWS = 7 * DAY, 500_000
+_FITTED_BY = (
+    "layers",
+    "learner",
+    "sampler",
+    "cost",
+    "loss",
+    "layer1",
+    "fraud_share",
+    "batch",
+    "class",
+    "focal",
+)
+
+
+@dataclass
+class Since:
+    """What has happened since the last refresh began."""
+
+    time: float = -np.inf
+    rows: int = 0
+    examples: int = 0
+    surprise: float = 0.0  # frauds, less the scores that they had been given
+
+
+@dataclass
+class Pending:
+    """A refresh under way, and what it will have missed."""
+
+    fit: Future[Fit]
+    lag: int  # rows after which it is swapped in, when the stream can wait
+    missed: list[Rows] = field(default_factory=list)
+
+
+class Model:
+    def __init__(
+        self, settings: ModelSettings, alerts: AlertSettings, classifiers: Classifiers = (None, None)
+    ) -> None:
+        self.settings, self.window, self.policy = settings, Window(settings), Policy(alerts)
+        self.fit: Fit | None = None
+        self.version = self.last_version = self.failures = 0
+        self.since, self._expected_surprise = Since(), 0.0
+        self._blank = Layers(settings, classifiers)
+        self._pending: Pending | None = None
+        self._rng = np.random.default_rng(settings.seed)
+
+    @property
+    def warming_up(self) -> bool:
+        return self.fit is None or self.fit.frauds < WARM
+
+    def score(self, features: np.ndarray, amount: np.ndarray) -> tuple[np.ndarray, Odds]:
+        if self.fit is None:
+            rate = np.full(len(features), self.window.fraud_rate)
+            return rate, Odds(rate * np.nan, np.ones(len(rate)), rate)
+        odds = self.fit.layers.odds(features, amount)
+        return self.fit.calibration(odds.margin), odds
+
+    def assess(self, key: np.ndarray, features: np.ndarray, amount: np.ndarray) -> Assessments:
+        (score, odds), rough = self.score(features, amount), self.warming_up
+        return Assessments(
+            score=score,
+            alert=np.zeros(len(key), bool) if rough else self.policy.decide(key, score, amount),
+            warming_up=np.full(len(key), rough),
+            margin=odds.margin * np.nan if rough else odds.margin,
+            layer1=odds.layer1.astype(np.float32),
+            layer2=odds.layer2.astype(np.float32),
+            version=np.full(len(key), self.version, np.int32),
+        )
+
+    def remember(self, scored: Scored, examples: Examples, now: float) -> None:
+        """Take in a batch, and those of its rows that were drawn for the window."""
+        self.since.rows += len(scored)
+        if len(scored) and not scored.warming_up[0]:
+            self.policy.record(scored.key, scored.score, scored.alert)
+        self.window.add(examples)
+        if len(self.window.rows) > self.settings.window:
+            self.window.slide(now)
+
+    def learn(self, changes: Changes, frauds: Examples, now: float) -> None:
+        """Take in labels, and teach the layers all that is known before `now`."""
+        if len(changes) or len(frauds):
+            self.window.update(changes, frauds)
+        ripe, weight = self.window.ripen(now)
+        if len(frauds):
+            confirmed = frauds.status == Status.FRAUD
+            self.since.surprise += float(np.abs(confirmed - frauds.score).sum())
+            frauds = frauds[confirmed]
+        self.since.examples += len(ripe) + len(frauds)
+        if (self.fit or self._pending) and self.settings.incremental and (len(ripe) or len(frauds)):
+            rows = Rows.concat([as_rows(ripe, weight), as_rows(frauds, np.ones(len(frauds)))])
+            rows = rows[self._rng.permutation(len(rows))]
+            if self.fit:
+                self.fit.layers.learn(rows, self._rng)
+            if self._pending:
+                self._pending.missed.append(rows)
+
+    def hurry(self) -> None:
+        """Bring the next refresh forward."""
+        self.since.surprise = np.inf
+
+    def rows_until_swap(self) -> float:
+        return max(1, self._pending.lag - self.since.rows) if self._pending else np.inf
+
+    def refresh(self, features: Sequence[Feature], now: float, *, wait: bool, aside: bool = True) -> bool:
+        """Start a refresh if one is due, and return whether one was swapped in.
+
+        With `wait` the swap comes at a fixed point of the stream, so that speed cannot change a score.
+        """
+        if self._pending is None and self._is_due(now):
+            self._start(features, now, aside)
+        pending = self._pending
+        if pending is None or not (self.since.rows >= pending.lag if wait else pending.fit.done()):
+            return False
+        self._pending = None
+        try:
+            fit = pending.fit.result()
+            if pending.missed:
+                fit.layers.learn(Rows.concat(pending.missed), self._rng)
+        except Exception:
+            if not aside:
+                raise
+            log.exception("A refresh failed; version %d keeps serving", self.version)
+            self.failures += 1
+            return False
+        self.fit, self.policy.tuned = fit, fit.threshold
+        self.version = self.last_version = self.last_version + 1
+        return True
+
+    def _is_due(self, now: float) -> bool:
+        """Frauds that the model missed are what it has to learn from, so they set the pace."""
+        since = self.since
+        if since.surprise >= np.clip(
+            SURPRISE_SHARE * self._expected_surprise, FIRST_FIT - 0.5, MOST_SURPRISE
+        ):
+            return True
+        if self.warming_up and since.examples:
+            return since.examples >= len(self.window.rows) / 10
+        stale = now - since.time >= STALE_AGE or since.rows >= STALE_ROWS
+        return stale and since.examples >= len(self.window.rows) / 20
+
+    def _start(self, features: Sequence[Feature], now: float, aside: bool) -> None:
+        self.window.slide(now)
+        weight = self.window.weights(now)
+        examples, weight = self.window.rows[weight > 1e-3], weight[weight > 1e-3]
+        fraud = examples.status == Status.FRAUD
+        lag = 0 if self.warming_up or not aside else self._lag(now)
+        self.since, self._expected_surprise = Since(now), float((1 - examples.score[fraud]).sum())
+        if fraud.sum() < FIRST_FIT or fraud.all() or not features:
+            return
+        layers = (self.fit.layers if self.fit else self._blank).successor()
+        seed = (self.settings.seed, self.last_version)
+        job = partial(refit, layers, examples, weight, list(features), self.policy.settings.beta, seed)
+        worker = ThreadPoolExecutor(1, "refresh")
+        self._pending = Pending(worker.submit(job), lag)
+        worker.shutdown(wait=False)
+
+    def _lag(self, now: float) -> int:
+        """Time for the fit to run beside the scoring, but short beside the wait for labels or for the next one."""
+        share = self.window.delays.quantile(0.5) / max(now - self.since.time, 1e-9)
+        return min(int(self.since.rows * min(share, 0.75) / 4), 32_768)
+
+    def summary(self) -> Plain:
+        assert self.fit
+        sizes = {"window": len(self.window.rows), "frauds": self.fit.frauds}
+        return {"version": self.version, **sizes, **self.fit.layers.summary()}
+
+    def state(self) -> Plain:
+        since = asdict(self.since) | ({"surprise": np.inf} if self._pending else {})
+        state = {
+            "window": self.window.state(),
+            "policy": self.policy.state(),
+            "version": self.version,
+            "since": since,
+        }
+        if self.fit:
+            fit = vars(self.fit) | {"layers": self.fit.layers.state()}
+            state |= {"fit": fit, "recipe": self._recipe(), "expected_surprise": self._expected_surprise}
+        return state
+
+    def restore(self, state: Plain, features: Sequence[Feature], now: float) -> None:
+        self.window.restore(state["window"])
+        self.policy.restore(state["policy"])
+        if "fit" in state and state["fit"]["layers"] and state["recipe"] == self._recipe():
+            fit, layers = state["fit"], self._blank.successor()
+            layers.restore(fit["layers"])
+            self.fit = Fit(**fit | {"layers": layers, "calibration": Calibration(*fit["calibration"])})
+            self._expected_surprise = state["expected_surprise"]
+        elif "fit" in state:
+            log.info("Relearning the layers from the window")
+            self.hurry()
+            self.refresh(features, now, wait=True)
+        self.version = self.last_version = state["version"]
+        self.since = Since(**state["since"])
+
+    def _recipe(self) -> Plain:
+        return {name: value for name, value in asdict(self.settings).items() if name.startswith(_FITTED_BY)}

@@ -1,0 +1,60 @@
+"""Why a transaction alerted: the features that would lower its score most if they were a legitimate row's."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypedDict
+
+import numpy as np
+
+from stream_icll.features.featurizer import Feature
+from stream_icll.features.wording import describe
+from stream_icll.icll.layers import Layers
+
+REASONS = 3
+_CELLS = 1_000_000  # of altered copies scored at once
+
+
+class Reason(TypedDict):
+    feature: str
+    value: float | None
+    text: str
+
+
+def contributions(layers: Layers, features: np.ndarray, amount: np.ndarray) -> np.ndarray:
+    """By row and feature, in log-odds. It asks only for scores, so it explains any learner."""
+    width = len(layers.typical)
+    at, size, found = np.arange(width), max(1, _CELLS // width**2), []
+    for start in range(0, len(features), size):
+        rows = slice(start, start + size)
+        copies = features[rows, None, :width].repeat(width + 1, axis=1)
+        copies[:, at, at] = layers.typical
+        margin = layers.odds(copies.reshape(-1, width), amount[rows].repeat(width + 1)).margin.reshape(
+            -1, width + 1
+        )
+        found.append(margin[:, -1:] - margin[:, :-1])
+    return np.concatenate(found)
+
+
+def explain(
+    layers: Layers,
+    names: Sequence[Feature],
+    features: np.ndarray,
+    amount: np.ndarray,
+    cell: Callable[[int, str], object],
+) -> list[list[Reason]]:
+    """`cell(row, column)` gives a category as the user wrote it."""
+    top = np.argsort(-contributions(layers, features, amount), axis=1, kind="stable")[:, :REASONS]
+    values = np.take_along_axis(features, top, axis=1)
+
+    def reason(row: int, feature: Feature, value: float) -> Reason:
+        text = describe(feature, value, cell(row, feature.subject) if feature.kind == "category" else None)
+        return {
+            "feature": feature.name,
+            "value": float(f"{value:.7g}") if math.isfinite(value) else None,
+            "text": text,
+        }
+
+    return [
+        [reason(row, names[at], value) for at, value in zip(*picked, strict=True)]
+        for row, picked in enumerate(zip(top.tolist(), values.tolist(), strict=True))
+    ]

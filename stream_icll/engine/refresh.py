@@ -1,0 +1,56 @@
+"""A refresh: everything that is fitted to the window, aside from the scoring."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_icll.columns import widen
+from stream_icll.engine.calibration import Calibration
+from stream_icll.engine.records import Examples, Status
+from stream_icll.features.featurizer import Feature
+from stream_icll.icll.layers import Layers
+from stream_icll.imbalance.policy import best_threshold
+from stream_icll.imbalance.samplers import Rows
+
+CALIBRATION_MEMORY = 200  # frauds
+FIT_MEMORY = 4000
+
+
+@dataclass
+class Fit:
+    layers: Layers
+    calibration: Calibration
+    threshold: float
+    frauds: int  # that it was fitted on
+
+
+def as_rows(examples: Examples, weight: np.ndarray) -> Rows:
+    return Rows(examples.features, examples.status == Status.FRAUD, weight, examples.amount)
+
+
+def refit(
+    layers: Layers,
+    examples: Examples,
+    weight: np.ndarray,
+    features: Sequence[Feature],
+    beta: float,
+    seed: Sequence[int],
+) -> Fit:
+    """Fit `layers` in place. Shares nothing with the scoring thread."""
+    examples.features = widen(examples.features, len(features))
+    fraud = examples.status == Status.FRAUD
+    later_frauds = fraud.sum() - np.searchsorted(np.sort(examples.time[fraud]), examples.time, "right")
+    layers.fit(
+        as_rows(examples, weight * np.exp(-later_frauds / FIT_MEMORY)), features, np.random.default_rng(seed)
+    )
+
+    scored = np.isfinite(examples.margin) & (later_frauds < 8 * CALIBRATION_MEMORY)
+    margin, weight = examples.margin[scored], (weight * np.exp(-later_frauds / CALIBRATION_MEMORY))[scored]
+    calibration = Calibration.fit(margin, fraud[scored], weight)
+    return Fit(
+        layers,
+        calibration,
+        best_threshold(calibration(margin), fraud[scored], weight, beta),
+        int(fraud.sum()),
+    )

@@ -1,0 +1,108 @@
+"""The default learner: trees as the encoder, and river's logistic regression over their leaves."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from river import linear_model, optim
+
+from stream_icll.icll.bins import to_bins
+from stream_icll.icll.trees import LEAVES, Trees, boost, no_trees
+from stream_icll.imbalance.losses import Focal, all_slopes, slopes, value
+from stream_icll.imbalance.samplers import Rows
+from stream_icll.plain import Plain
+
+GENERATION = 40  # trees added at a refresh
+GENERATIONS = 6  # that are kept
+FADE = 0.8  # what each older generation keeps of its say; the new one makes up for the rest
+RATE, RIDGE = 0.1, 5.0
+COLUMNS = 0.35  # the share of the features that one tree may split on
+STEP = 0.1  # the learning rate between refreshes
+SLIGHT = 0.05  # smaller gradients are applied at this size, and that much less often
+
+
+class _RiverLoss(optim.losses.BinaryLoss):
+    def __init__(self, loss: Focal) -> None:
+        self.loss = loss
+
+    def __call__(self, y_true: Any, y_pred: Any) -> Any:
+        return value(self.loss, bool(y_true), y_pred)
+
+    def gradient(self, y_true: Any, y_pred: Any) -> Any:
+        return slopes(self.loss, bool(y_true), y_pred)[0]
+
+
+@dataclass
+class LeafLearner:
+    loss: Focal
+    trees: Trees = field(default_factory=no_trees)
+    intercept: float = 0.0
+
+    def margin(self, features: np.ndarray) -> np.ndarray:
+        return self.trees.margin(features) + self.intercept
+
+    def successor(self) -> "LeafLearner":
+        return deepcopy(self)
+
+    def fit(self, rows: Rows, edges: np.ndarray, names: Sequence[str], rng: np.random.Generator) -> None:
+        """Boost a new generation on top of the faded older ones, so that scores drift and never jump."""
+        bins = to_bins(rows.features, edges)
+        varied = np.flatnonzero(bins.min(axis=0) < bins.max(axis=0))
+        self.trees = self.trees[-GENERATION * (GENERATIONS - 1) :]
+        self.trees.value *= FADE
+        margin = self.trees.margin(rows.features)
+        common, rare = rows.totals() + 0.5
+        self.intercept = float(np.log(rare / common) - np.average(margin, weights=rows.weight))
+        for _ in range(8):
+            gradient, curvature = all_slopes(self.loss, rows.target, margin + self.intercept)
+            self.intercept -= float(
+                np.clip((gradient * rows.weight).sum() / ((curvature * rows.weight).sum() + 1), -2, 2)
+            )
+        if len(varied):
+            count = GENERATION * (1 if len(self.trees) else 2)
+            width = max(8, int(len(varied) * COLUMNS) // 8 * 8)  # whole vector registers
+            columns = rng.permuted(np.tile(varied, (count, 1)), axis=1)[:, :width].copy()
+            margin += self.intercept
+            feature, edge, *leaves = boost(
+                bins, rows.target, rows.weight, margin, self.loss, columns, RATE, RIDGE, rng
+            )
+            self.trees = Trees.concat([self.trees, Trees(feature, edges[feature, edge], *leaves)])
+
+    def learn(self, rows: Rows, rng: np.random.Generator) -> None:
+        """Take one gradient step per example on the newest generation's leaves."""
+        margin = self.margin(rows.features)
+        gradient, curvature = all_slopes(self.loss, rows.target, margin)
+        chance = np.minimum(1, np.abs(gradient) * rows.weight / SLIGHT)
+        chance[rows.target & (chance > 0.1)] = 1
+        taken = rng.random(len(rows)) < chance
+        newest = self.trees[-GENERATION:]
+        if not (taken.any() and len(newest)):
+            return
+        leaves = newest.leaves(rows.features[taken]) + LEAVES * np.arange(len(newest))
+        weight, values, mass = rows.weight[taken] / chance[taken], newest.value.ravel(), newest.mass.ravel()
+        np.add.at(mass, leaves, (curvature[taken] * weight)[:, None])
+        # Inputs of 1/sqrt(mass) make the steps Newton's: a leaf that has seen little moves a lot.
+        scale = mass**-0.5
+        # The regression starts from the leaf values by learning only its change to them, which is added back.
+        model = linear_model.LogisticRegression(
+            optim.SGD(STEP), _RiverLoss(self.loss), intercept_lr=0, clip_gradient=4
+        )
+        examples = (
+            leaves.tolist(),
+            scale[leaves].tolist(),
+            margin[taken].tolist(),
+            rows.target[taken].tolist(),
+        )
+        for at, inputs, model.intercept, target, w in zip(*examples, weight.tolist(), strict=True):
+            model.learn_one(dict(zip(at, inputs, strict=True)), target, w=w)
+        change = model.weights
+        moved = np.fromiter(change, np.intp, len(change))
+        values[moved] += np.fromiter(change.values(), float, len(change)) * scale[moved]
+
+    def state(self) -> Plain | None:
+        return {"trees": deepcopy(self.trees), "intercept": self.intercept}
+
+    def restore(self, state: Plain) -> None:
+        self.trees, self.intercept = Trees(**state["trees"]), state["intercept"]

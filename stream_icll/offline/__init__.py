@@ -1,0 +1,1 @@
+"""Work on a history, without a service: backtests and comparisons."""
