@@ -1,0 +1,106 @@
+"""Snapshots of the pipeline. A checkpoint and the journal after it are the whole state."""
+
+import os
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import xxhash
+
+from stream_icll.durations import DAY
+from stream_icll.errors import StorageError
+from stream_icll.plain import Plain, pack, unpack
+from stream_icll.state.database import Database
+
+NEWEST, VERSIONS, DAYS = 2, 10, 7  # kept
+OLDEST = 30 * DAY
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    version: int
+    time: float  # the stream's
+    written: float  # the wall clock's
+    transactions: int
+
+
+class Damaged(Exception):
+    pass
+
+
+def worth_keeping(checkpoints: list[Checkpoint], retention: float) -> list[Checkpoint]:
+    """The newest, and the first of each recent version and day: a bad label file can make many versions at once."""
+    newest_first = checkpoints[::-1]
+    by_version = list({checkpoint.version: checkpoint for checkpoint in newest_first}.values())
+    by_day = list({checkpoint.time // DAY: checkpoint for checkpoint in newest_first}.values())
+    oldest = newest_first[0].time - min(OLDEST, retention)
+    kept = {*newest_first[:NEWEST], *(c for c in by_version[:VERSIONS] + by_day[:DAYS] if c.time >= oldest)}
+    return sorted(kept, key=lambda checkpoint: checkpoint.step)
+
+
+class Checkpoints:
+    """Listed in the database. Their content is in `folder` or, where workers share none, in the database too."""
+
+    def __init__(self, database: Database, folder: Path | None) -> None:
+        self._db, self._folder = database, folder
+
+    def kept(self) -> list[Checkpoint]:
+        rows = self._db.all(
+            "SELECT step, version, time, written, transactions FROM checkpoints ORDER BY step"
+        )
+        return [Checkpoint(*row) for row in rows]
+
+    def name(self, checkpoint: Checkpoint) -> str:
+        return f"checkpoint-{checkpoint.step:012d}.msgpack"
+
+    def write(self, checkpoint: Checkpoint, state: Plain) -> bytes | None:
+        """Safe on any thread. Returns what `register` has to store."""
+        content = pack(state)
+        digest = xxhash.xxh3_128_digest(content)
+        if self._folder is None:
+            return content + digest
+        path = self._folder / self.name(checkpoint)
+        try:
+            with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.writelines((content, digest))
+                file.flush()
+                os.fsync(file.fileno())
+            folder = os.open(self._folder, os.O_RDONLY)
+            os.fsync(folder)
+            os.close(folder)
+        except OSError as error:
+            path.unlink(missing_ok=True)
+            raise StorageError(f"Cannot write {path}: {error.strerror}") from error
+        return None
+
+    def register(self, checkpoint: Checkpoint, content: bytes | None) -> None:
+        self._db.run(
+            "INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            *astuple(checkpoint),
+            content,
+        )
+
+    def read(self, checkpoint: Checkpoint) -> Plain:
+        try:
+            if self._folder:
+                stored = (self._folder / self.name(checkpoint)).read_bytes()
+            else:
+                stored = (
+                    self._db.one("SELECT content FROM checkpoints WHERE step = ?", checkpoint.step) or b""
+                )
+        except OSError as error:
+            raise Damaged(error.strerror) from error
+        content = memoryview(stored)[:-16]
+        if xxhash.xxh3_128_digest(content) != stored[-16:]:
+            raise Damaged("it is cut short or altered")
+        return unpack(content)
+
+    def drop(self, checkpoint: Checkpoint) -> None:
+        self._db.run("DELETE FROM checkpoints WHERE step = ?", checkpoint.step)
+
+    def sweep(self, kept: list[Checkpoint]) -> None:
+        """Delete all other files. Call it after the commit that dropped them, with no write under way."""
+        names = set(map(self.name, kept))
+        for path in self._folder.glob("checkpoint-*.msgpack") if self._folder else ():
+            if path.name not in names:
+                path.unlink()

@@ -1,0 +1,166 @@
+"""A pipeline that outlives its process: recovered from a store, and committed to it step by step."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from math import inf
+
+from stream_icll.engine.detector import Detector
+from stream_icll.engine.lesson import Lesson
+from stream_icll.errors import Setback, UserError
+from stream_icll.features.cells import Cells
+from stream_icll.monitor.incidents import Incident
+from stream_icll.monitor.monitor import Monitor
+from stream_icll.pipeline import Pipeline
+from stream_icll.plain import Plain
+from stream_icll.settings import AlertSettings, ModelSettings, Roles
+from stream_icll.state.checkpoints import Checkpoint, Damaged, worth_keeping
+from stream_icll.state.identity import agree_key, agree_roles
+from stream_icll.state.ledger import SqlLedger
+from stream_icll.state.offsets import Partition
+from stream_icll.state.store import Store
+
+log = logging.getLogger(__name__)
+
+# Between checkpoints. They bound the time that recovery takes.
+MOST_STEPS, MOST_ROWS = 2_000, 250_000
+REST = 10  # times as long as the last checkpoint took, before the next
+
+
+class Outdated(Setback):
+    """What is in memory can no longer be carried forward, and has to be recovered anew."""
+
+
+class Durable:
+    def __init__(
+        self, store: Store, roles: Roles, settings: ModelSettings, alerts: AlertSettings, key: str | None
+    ) -> None:
+        self.store, self._settings, self._alerts = store, settings, alerts
+        with store.database.transaction(), store.facts.amended() as record:
+            self.cells = Cells(agree_roles(record, roles, settings.histories), agree_key(record, key))
+        self.extras: Plain = {}  # what the driver had stored with the checkpoint
+        self._writer = ThreadPoolExecutor(1, "checkpoint")
+        self._writing: tuple[Checkpoint, Future[bytes | None]] | None = None
+        self._rested = 0.0
+        self.recover()
+
+    def recover(self) -> None:
+        """Rebuild the pipeline from the newest whole checkpoint and the journal after it."""
+        store, roles = self.store, self.cells.roles
+        if self._writing:
+            self._writing, _ = None, self._writing[1].exception()
+        self._ledger = SqlLedger(store.database, store.facts, len(roles.entity))
+        self.pipeline = Pipeline(Detector(roles, self._settings, self._alerts, self._ledger), Monitor())
+        self._latest = Checkpoint(0, 0, -inf, 0, 0)
+        with store.database.transaction():
+            self._withdrawn, first = list(store.facts.read().withdrawn), store.journal.first()
+            kept = store.checkpoints.kept()
+        for checkpoint in reversed(kept):
+            try:
+                with store.database.transaction():
+                    state = store.checkpoints.read(checkpoint)
+            except Damaged as damage:
+                name = store.checkpoints.name(checkpoint)
+                log.error("Checkpoint %s is damaged (%s); falling back to the one before", name, damage)
+                continue
+            self.pipeline.restore(state["pipeline"])
+            self._latest, self.extras = checkpoint, state["extras"]
+            break
+        if self._latest.step + 1 < first:
+            raise UserError(
+                "Every checkpoint of this state is damaged; restore a backup, or start a new state"
+            )
+        store.facts.step = self._latest.step
+        with store.database.transaction():
+            for checkpoint in kept:
+                if checkpoint.step > self._latest.step:
+                    store.checkpoints.drop(checkpoint)
+        while self._behind():
+            pass
+
+    def _behind(self) -> bool:
+        """Replay in short transactions, so that a long journal holds nobody up."""
+        with self.store.database.transaction():
+            self.catch_up(until=time.monotonic() + 1)
+            return self.store.facts.step < self.store.journal.last()
+
+    def catch_up(self, until: float = inf) -> list[Incident]:
+        """Take in what others have committed: workers' lessons, and an operator's orders."""
+        record, detector = self.store.facts.read(), self.pipeline.detector
+        if record.withdrawn != self._withdrawn:
+            raise Outdated("The model was rolled back")
+        detector.frozen = record.frozen
+        detector.model.last_version = max(detector.model.last_version, record.last_version)
+        incidents = []
+        for step, lesson in self.store.journal.after(self.store.facts.step):
+            if step != self.store.facts.step + 1:
+                raise Outdated("This worker fell behind the oldest checkpoint")
+            withdrawn = any(start < step <= end for start, end in self._withdrawn)
+            incidents += self.pipeline.apply(lesson.without_labels() if withdrawn else lesson)
+            self.store.facts.step = step
+            if time.monotonic() > until:
+                break
+        return incidents
+
+    def write(self) -> None:
+        """Store a step's new transactions, uncommitted."""
+        self._ledger.write()
+
+    def seal(self, lesson: Lesson, offsets: Mapping[Partition, int], frontier: float = inf) -> list[Incident]:
+        """The end of a step's transaction, which workers take in turn. Returns incidents from the others' lessons."""
+        store = self.store
+        incidents = (
+            self.catch_up() if store.database.shared else []
+        )  # most of it, while others can still commit
+        store.database.take_turn()
+        store.offsets.advance(offsets, frontier)
+        incidents += self.catch_up()
+        self._ledger.introduce()
+        store.facts.step = store.journal.append(lesson)
+        version = self.pipeline.detector.model.last_version
+        if version > store.facts.read().last_version:
+            with store.facts.amended() as record:
+                record.last_version = version
+        return incidents
+
+    def checkpoint(self, extras: Callable[[], Plain] = dict, *, now: bool = False) -> None:
+        """Call between steps. Starts one in the background when it is due; with `now`, sees one through."""
+        if self._writing and (now or self._writing[1].done()):
+            self._register()
+        detector, latest, step = self.pipeline.detector, self._latest, self.store.facts.step
+        due = (
+            detector.model.version != latest.version
+            or step - latest.step >= MOST_STEPS
+            or detector.rows - latest.transactions >= MOST_ROWS
+        )
+        if step > latest.step and not self._writing and (now or (due and time.time() > self._rested)):
+            self._latest = Checkpoint(
+                step, detector.model.version, detector.clock.now, time.time(), detector.rows
+            )
+            state = {"pipeline": self.pipeline.state(), "extras": extras()}
+            self._writing = self._latest, self._writer.submit(self._write, self._latest, state)
+            if now:
+                self._register()
+
+    def _write(self, checkpoint: Checkpoint, state: Plain) -> bytes | None:
+        content = self.store.checkpoints.write(checkpoint, state)
+        self._rested = time.time() + REST * (time.time() - checkpoint.written)
+        return content
+
+    def _register(self) -> None:
+        assert self._writing
+        store, (checkpoint, writing), self._writing = self.store, self._writing, None
+        content = writing.result()
+        with store.database.transaction():
+            store.checkpoints.register(checkpoint, content)
+            store.database.take_turn()
+            if store.facts.read().withdrawn != self._withdrawn:
+                raise Outdated("The model was rolled back")
+            listed = store.checkpoints.kept()
+            kept = worth_keeping(listed, self._settings.retention)
+            for dropped in set(listed) - set(kept):
+                store.checkpoints.drop(dropped)
+            if len(kept) > 1:  # else the start of the journal is the fallback
+                store.journal.prune(kept[0].step)
+        store.checkpoints.sweep(kept)

@@ -1,0 +1,57 @@
+"""The few things that are true of a state as a whole."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from stream_icll.errors import UserError
+from stream_icll.state.database import Database
+from stream_icll.state.schema import FORMAT, TABLES
+
+
+class Record(msgspec.Struct):
+    roles: dict[str, Any] | None = None
+    key: str | None = None  # that entities are hashed with, unless the user holds it
+    key_check: str | None = None
+    columns: list[tuple[str, str]] = []
+    frozen: bool = False
+    withdrawn: list[
+        tuple[int, int]
+    ] = []  # steps after the first, up to the second, whose labels were rolled back
+    last_version: int = 0  # so that a rollback never reuses a number
+
+
+class Facts:
+    """One JSON document, and the step that this process has reached."""
+
+    def __init__(self, database: Database) -> None:
+        self._db, self.step = database, 0
+        self._text, self._record = "", Record()
+        with database.transaction():
+            database.take_turn()
+            database.run("CREATE TABLE IF NOT EXISTS facts (format INTEGER NOT NULL, record TEXT NOT NULL)")
+            stored = database.one("SELECT format FROM facts")
+            if stored is None:
+                for statement in TABLES.split(";"):
+                    database.run(statement)
+                database.run("INSERT INTO facts VALUES (?, ?)", FORMAT, "{}")
+            elif stored > FORMAT:
+                raise UserError(
+                    f"This state has format {stored}, and this release reads up to {FORMAT}; upgrade stream-icll"
+                )
+
+    def read(self) -> Record:
+        text = self._db.one("SELECT record FROM facts")
+        if text != self._text:
+            self._text, self._record = text, msgspec.json.decode(text, type=Record)
+        return self._record
+
+    @contextmanager
+    def amended(self) -> Iterator[Record]:
+        self._db.take_turn()
+        self._text = ""
+        yield (record := self.read())
+        self._text = ""
+        self._db.run("UPDATE facts SET record = ?", msgspec.json.encode(record).decode())

@@ -1,0 +1,41 @@
+"""Every step's lesson, in the order of the commits. It rebuilds a process, and it tells workers of each other's."""
+
+from collections.abc import Iterator
+
+from stream_icll.engine.lesson import Lesson
+from stream_icll.plain import pack, unpack
+from stream_icll.state.database import Database
+
+PAGE = 32  # lessons read at once
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def first(self) -> int:
+        return self._db.one("SELECT min(step) FROM journal") or 1
+
+    def last(self) -> int:
+        return self._db.one("SELECT max(step) FROM journal") or 0
+
+    def append(self, lesson: Lesson) -> int:
+        """Call in this writer's turn. Returns the step's number."""
+        step = self.last() + 1
+        self._db.run("INSERT INTO journal VALUES (?, ?)", step, pack(lesson))
+        return step
+
+    def after(self, step: int) -> Iterator[tuple[int, Lesson]]:
+        last = self.last()
+        while step < last:
+            rows = self._db.all(
+                "SELECT step, lesson FROM journal WHERE step > ? ORDER BY step LIMIT ?", step, PAGE
+            )
+            for step, lesson in rows:
+                yield step, Lesson.restore(unpack(lesson))
+
+    def lesson(self, step: int) -> Lesson:
+        return Lesson.restore(unpack(self._db.one("SELECT lesson FROM journal WHERE step = ?", step)))
+
+    def prune(self, before: int) -> None:
+        self._db.run("DELETE FROM journal WHERE step < ?", before)

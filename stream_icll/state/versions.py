@@ -1,0 +1,51 @@
+"""What an operator can do to a model, whether or not a service is running on it."""
+
+from stream_icll.engine.records import Entries, Status
+from stream_icll.errors import UserError
+from stream_icll.state.checkpoints import Checkpoint, Damaged
+from stream_icll.state.ledger import SqlLedger
+from stream_icll.state.store import Store
+
+
+def kept_versions(store: Store) -> list[Checkpoint]:
+    """Each version's earliest checkpoint, which has learned least since it was swapped in."""
+    with store.database.transaction():
+        return list({c.version: c for c in reversed(store.checkpoints.kept())}.values())[::-1]
+
+
+def is_frozen(store: Store) -> bool:
+    with store.database.transaction():
+        return store.facts.read().frozen
+
+
+def freeze(store: Store, frozen: bool) -> None:
+    with store.database.transaction(), store.facts.amended() as record:
+        record.frozen = frozen
+
+
+def roll_back(store: Store, version: int) -> int:
+    """Go back to a version, and withdraw every label received since. Returns how many."""
+    versions = {checkpoint.version: checkpoint for checkpoint in kept_versions(store)}
+    if version not in versions:
+        raise UserError(
+            f"Version {version} is not kept; those kept are {', '.join(map(str, versions)) or 'none'}"
+        )
+    target, db = versions[version], store.database
+    with db.transaction(), store.facts.amended() as record:
+        try:
+            store.checkpoints.read(target)
+        except Damaged as damage:
+            raise UserError(f"Version {version} is damaged ({damage}); pick an earlier one") from None
+        ledger, last = SqlLedger(db, store.facts, 0), store.journal.last()
+        withdrawn = db.run("DELETE FROM parked_labels WHERE after_step >= ?", target.step).rowcount
+        for step in range(last, target.step, -1):
+            if not any(start < step <= end for start, end in record.withdrawn):
+                changes = store.journal.lesson(step).changes[::-1]
+                changes = changes[changes.status != Status.MATURED]
+                ledger.mark(Entries.of(changes, status=changes.previous, known=changes.previous_known))
+                withdrawn += len(changes)
+        for checkpoint in store.checkpoints.kept():
+            if checkpoint.step > target.step:
+                store.checkpoints.drop(checkpoint)
+        record.withdrawn.append((target.step, last))
+    return withdrawn
