@@ -38,7 +38,9 @@ def wide(seed: int, rows: int = 200_000) -> pd.DataFrame:
             columns[f"v{block}{i}"] = np.where(present, value.round(3), np.nan)
     for i in range(12):
         columns[f"count{i}"] = rng.poisson(np.exp(0.5 * hidden[rng.integers(8)]))
-    for i, levels in enumerate([4, 12, 60, 300, 2_000, 10_000, 5, 30, 500, 5_000, 3, 8, 40, 150, 900, 20_000, 6]):
+    for i, levels in enumerate(
+        [4, 12, 60, 300, 2_000, 10_000, 5, 30, 500, 5_000, 3, 8, 40, 150, 900, 20_000, 6]
+    ):
         level = (levels * rng.random(rows) ** 3).astype(int)
         risk += rng.normal(0, 0.7 if i % 3 == 0 else 0.1, levels)[level]
         names = 100 + rng.permutation(levels) if i < 6 else np.char.add("t", np.arange(levels).astype(str))

@@ -6,6 +6,9 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
+# Of an empty table's columns. All others are floats.
+_KINDS = {"key": np.uint64, "status": np.int8, "previous": np.int8, "before": np.int64, "place": np.int64}
+
 
 def widen(matrix: np.ndarray, width: int) -> np.ndarray:
     """Pad with missing values. Columns are only ever appended, so a narrower row is simply an older one."""
@@ -28,7 +31,7 @@ class Columns:
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(**{f.name: np.empty(0, np.uint64 if f.name == "key" else np.intp) for f in fields(cls)})
+        return cls(**{f.name: np.empty(0, _KINDS.get(f.name, float)) for f in fields(cls)})
 
     @classmethod
     def of(cls, source: "Columns", **columns: np.ndarray) -> Self:

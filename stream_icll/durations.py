@@ -25,3 +25,12 @@ def format_duration(seconds: float) -> str:
     """
     unit = next((unit for unit, size in UNITS.items() if seconds >= size), "s")
     return f"{round(seconds / UNITS[unit], 1):g}{unit}"
+
+
+def exact_duration(seconds: float) -> str:
+    """
+    >>> exact_duration(7 * DAY), exact_duration(5400)
+    ('7d', '90m')
+    """
+    unit = next((unit for unit, size in UNITS.items() if seconds % size == 0), "s")
+    return f"{seconds / UNITS[unit]:.15g}{unit}"

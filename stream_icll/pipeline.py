@@ -48,7 +48,7 @@ class Pipeline:
         model, now = self.detector.model, self.detector.clock.now
         scored, outcomes = Scored.of(lesson.entries), Outcomes.of(lesson.changes)
         incidents = self.monitor.observe(scored, outcomes, lesson.probe, model.window.delays, now)
-        if any(incident.about_fraud and incident.end is None for incident in incidents):
+        if any(incident.about_fraud for incident in incidents):
             model.hurry()
         return incidents
 

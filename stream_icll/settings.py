@@ -36,7 +36,7 @@ def _check(settings: Any) -> None:
 class Roles:
     """Column roles"""
 
-    time: tuple[str, ...] = setting((), "When it happened. Repeat for a time split over columns.", "COL")
+    time: tuple[str, ...] = setting((), "When it happened. It may be split over columns.", "COL")
     time_unit: Literal["s", "ms", "h", "d"] | None = setting(None, "Unit of numeric times.")
     time_format: str | None = setting(
         None, "strptime format of text times, such as %d/%m/%Y %H:%M.", "FORMAT"
@@ -107,6 +107,11 @@ class AlertSettings:
     threshold: float = setting(0.5, "threshold: the lowest score that alerts.", min=0, max=1)
     budget: float = setting(0.005, "budget: the share of traffic that alerts.", min=0, max=1, min_open=True)
     review_cost: float = setting(5.0, "What reviewing one alert costs, in the amount's currency.", min=0)
+    top_k: int = setting(100, "Entities that analysts can review a day, for a backtest's figures.", min=1)
+
+    def check_roles(self, roles: Roles) -> None:
+        if self.policy == "cost" and not roles.amount:
+            raise UserError("--policy cost weighs each score by its amount; name that column with --amount")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +129,9 @@ class KafkaSettings:
     drift_topic: str = setting("drift", "Where incidents go.", "TOPIC")
     partitions: int = setting(1, "Partitions of each topic that has to be created.", min=1)
     schema_registry: str | None = setting(None, "Schema registry for Avro messages.", "URL")
+    skip_lost_offsets: bool = setting(
+        False, "Go on although Kafka has dropped records that were not yet read."
+    )
     max_message_bytes: int = setting(65_536, "Larger messages are dead-lettered.", min=1)
 
 
@@ -135,12 +143,55 @@ class StateSettings:
     state_url: str | None = setting(None, "PostgreSQL database that several workers share instead.", "URL")
     hash_key: str | None = setting(None, "Secret that entities are hashed with. Made and stored if left out.")
 
+    def require_one(self) -> None:
+        if bool(self.state_dir) == bool(self.state_url):
+            raise UserError("Give either --state-dir DIR or --state-url postgresql://...")
+
 
 @dataclass(frozen=True, kw_only=True)
 class MonitorSettings:
     """Monitoring"""
 
-    http: str = setting(
-        "127.0.0.1:8080", "Address of the dashboard, metrics and probes, or off.", "HOST:PORT"
+    http: str | None = setting(
+        None,
+        "Address of the dashboard, metrics and probes, or off. If left out, 127.0.0.1:8080 or a free port.",
+        "HOST:PORT",
     )
     log_format: Literal["text", "json"] = setting("text", "Form of the log on standard error.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplaySettings:
+    """Pace"""
+
+    speed: float | None = setting(None, "Times real time. Flat out if left out.", "N", min=0, min_open=True)
+    seed: int = setting(0, "Seed of random label delays.", min=0)
+
+
+GROUPS = (
+    Roles,
+    FileSettings,
+    ReplaySettings,
+    ModelSettings,
+    AlertSettings,
+    KafkaSettings,
+    StateSettings,
+    MonitorSettings,
+)
+
+# What `compare` runs, as changes to the model's settings.
+_PLAIN = {"layers": False, "sampler": "none", "cost": "none"}
+METHODS: dict[str, dict[str, Any]] = {
+    "icll": {},
+    "icll-smote": {"sampler": "smote", "layer1_sampler": "hard"},
+    "icll-focal": {"loss": "focal", "cost": "none"},
+    "icll-amount": {"cost": "amount", "layer1_cost": "class"},
+    "flat": {"layers": False},
+    "untreated": _PLAIN,
+    **{
+        name: _PLAIN | {"sampler": name}
+        for name in ("under", "over", "both", "smote", "adasyn", "weighted", "balanced")
+    },
+    "balanced-weights": _PLAIN | {"cost": "balanced"},
+    **{name: {"layers": False, "learner": name} for name in ("logistic", "hoeffding", "forest")},
+}

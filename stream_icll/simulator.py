@@ -48,10 +48,6 @@ class Simulator:
     roles: Roles = field(default=ROLES, init=False)
     dated: bool = field(default=True, init=False)
 
-    @property
-    def rows(self) -> int:
-        return (self.days or 0) * self.per_day
-
     def chunks(self) -> Iterator[Chunk]:
         sent = 0
         for day in self.payments():

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-
 TRUST = np.array([100.0, 5.0])  # in the slope and the shift of log-odds that are already right
 
 

@@ -77,7 +77,7 @@ class StreamingICLL(base.Classifier):
         self._encoder = RowEncoder(settings.max_entities)
         self._held: list[Block] = []
         self._labels: list[bool] = []
-        self._rows, self._urgent = 0, False
+        self._urgent = False
         self._predicted: tuple[dict[Any, Any], Block, float] | None = None
 
     @classmethod
@@ -139,15 +139,17 @@ class StreamingICLL(base.Classifier):
         self._held, self._labels, self._urgent = [], [], False
         if not held:
             return
-        time = np.arange(self._rows, self._rows + len(fraud), dtype=float)
-        self._rows += len(fraud)
+        time = np.arange(model.rows, model.rows + len(fraud), dtype=float)
         key, amount = scramble(time.astype(np.uint64), 1), np.ones(len(time))
         features = self._encoder.take(Block.concat(held), fraud, time)
         facts = {"key": key, "time": time, "amount": amount, "status": fraud.astype(np.int8), "known": time}
         rows = Judged.of(model.assess(key, features, amount), **facts)
-        model.remember(rows, model.window.sample(rows[~fraud], features[~fraud]), self._rows)
-        model.learn(Changes.empty(), as_examples(rows[fraud], features[fraud]), self._rows)
-        model.refresh(self._encoder.featurizer.features, self._rows, wait=True, aside=False)
+        examples, frauds = (
+            model.window.sample(rows[~fraud], features[~fraud]),
+            as_examples(rows[fraud], features[fraud]),
+        )
+        model.around(lambda: (rows, examples), Changes.empty(), frauds, time, time[-1] + 1)
+        model.refresh(self._encoder.featurizer.features, wait=True, aside=False)
 
 
 _ONE = np.ones(1)

@@ -1,7 +1,6 @@
 """The detector: micro-batches of transactions and labels in, scores out."""
 
 from collections import Counter
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 
@@ -41,8 +40,6 @@ class Detector:
         self.clock, self.model = Clock(), Model(settings, alerts)
         self.featurizer = Featurizer(roles.entity if settings.histories else (), settings.max_entities)
         self.frozen = False
-        self.rows = 0
-        self.settled = -np.inf  # every label known before this time has been applied
 
     def room(self, times: np.ndarray, *, wait: bool = True) -> int:
         """How many of the transactions at these times to take in one step.
@@ -50,9 +47,9 @@ class Detector:
         Entity histories see each label at its exact place, but the layers learn between steps, and a label
         finds its transaction only from the next step on. So a step is short beside the labels' delay.
         """
-        most = min(LARGEST_STEP, self.rows // 16)
+        most = min(LARGEST_STEP, self.model.rows // 16)
         span = self.model.window.delays.quantile(0.25) / 4
-        room = max(SMALLEST_STEP, np.count_nonzero(times[:most] <= times[0] + span))
+        room = max(SMALLEST_STEP, int((times[:most] <= times[0] + span).sum()))
         return int(min(room, len(times), self.model.rows_until_swap() if wait else room))
 
     def step(self, batch: Transactions, labels: Labels, horizon: float = np.inf) -> Step:
@@ -64,7 +61,7 @@ class Detector:
 
         then = self.clock.now
         time, active, stray = self.clock.advance(new.time)
-        events["stray_times"] += np.count_nonzero(stray)
+        events["stray_times"] += int(stray.sum())
         settled = -np.inf if self.frozen else min(self.clock.now, horizon)
         changes = self._changes(labels, then, settled, time, events)
         frauds, fraud_categories = self._frauds(changes)
@@ -93,12 +90,12 @@ class Detector:
             )
             return entries, self.model.window.sample(entries, features)
 
-        entries, examples = self._teach(changes, frauds, time, settled, score)
+        entries, examples = self.model.around(score, changes, frauds, time, settled)
         self.ledger.add(entries, Details(categories, features))
         events["labels_unknown"] += self.ledger.prune(
             self.clock.now - self.settings.retention, self.clock.now
         )
-        events.update(transactions=len(entries), alerts=np.count_nonzero(entries.alert))
+        events.update(transactions=len(entries), alerts=int(entries.alert.sum()))
 
         lesson = Lesson(
             clock=copy(self.clock),
@@ -134,13 +131,13 @@ class Detector:
         self.featurizer.extend(lesson.columns)
         entries, past = lesson.entries, verdicts(lesson.changes, lesson.fraud_categories)
         self.featurizer.advance(entries.entities, lesson.categories, entries.active, entries.amount, past)
-        self._teach(
-            lesson.changes, lesson.frauds, entries.time, lesson.settled, lambda: (entries, lesson.examples)
+        self.model.around(
+            lambda: (entries, lesson.examples), lesson.changes, lesson.frauds, entries.time, lesson.settled
         )
 
     def refresh(self, *, wait: bool) -> bool:
         """Call between steps. Returns whether a new model was swapped in."""
-        return not self.frozen and self.model.refresh(self.featurizer.features, self.settled, wait=wait)
+        return not self.frozen and self.model.refresh(self.featurizer.features, wait=wait)
 
     def _fresh_rows(self, batch: Transactions, stored: Entries, events: Counter[str]) -> np.ndarray:
         keys = np.sort(batch.key)
@@ -159,7 +156,7 @@ class Detector:
         known = np.where(np.isnan(labels.known), now, labels.known + self.clock.offset)
         events["labels"] += len(labels)
         events["stray_times"] += (
-            np.count_nonzero(np.abs(known - now) > self.settings.retention) if self.rows else 0
+            int((np.abs(known - now) > self.settings.retention).sum()) if self.model.rows else 0
         )
         labels = Labels.of(labels, known=known)
         if not (due := known < settled).all():
@@ -176,26 +173,6 @@ class Detector:
         details = self.ledger.details(frauds)
         return as_examples(frauds, details.features), details.categories
 
-    def _teach(
-        self,
-        changes: Changes,
-        frauds: Examples,
-        time: np.ndarray,
-        settled: float,
-        score: Callable[[], tuple[Entries, Examples]],
-    ) -> tuple[Entries, Examples]:
-        """Labels older than the whole batch are learned before it is scored, and the others after."""
-        early = np.count_nonzero(changes.before == 0) if len(time) else 0
-        early_frauds = np.count_nonzero(touches_fraud(changes[:early])) if early else 0
-        if early:
-            self.model.learn(changes[:early], frauds[:early_frauds], min(time.min(), settled))
-        entries, examples = score()
-        self.rows += len(entries)
-        self.settled = max(self.settled, settled)
-        self.model.remember(entries, examples, self.settled)
-        self.model.learn(changes[early:], frauds[early_frauds:], settled)
-        return entries, examples
-
     def _probe(self, entries: Entries, features: np.ndarray) -> Probe:
         at = sorted([*self.featurizer.number_at.values(), *self.featurizer.category_at.values()])
         drawn = np.flatnonzero(draws(entries.key, _PROBE) < PROBED)
@@ -205,9 +182,9 @@ class Detector:
 
     def state(self) -> Plain:
         parts = {"featurizer": self.featurizer.state(), "model": self.model.state()}
-        return {"clock": copy(self.clock), "rows": self.rows, "settled": self.settled, **parts}
+        return {"clock": copy(self.clock), **parts}
 
     def restore(self, state: Plain) -> None:
-        self.clock, self.rows, self.settled = Clock(**state["clock"]), state["rows"], state["settled"]
+        self.clock = Clock(**state["clock"])
         self.featurizer.restore(state["featurizer"])
-        self.model.restore(state["model"], self.featurizer.features, self.settled)
+        self.model.restore(state["model"], self.featurizer.features)

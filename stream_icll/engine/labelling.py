@@ -75,7 +75,7 @@ def settle(
         "labels_null": changed & (says == Status.VOID),
         "matured": changed & ~told,
     }.items():
-        events[event] += np.count_nonzero(rows)
+        events[event] += int(rows.sum())
     return Changes.of(
         entries[at[changed]],
         status=says[changed],

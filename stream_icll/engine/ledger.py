@@ -1,7 +1,7 @@
 """Where transactions wait for their labels, and labels for their transactions or their time."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class MemoryLedger:
         """Name the transactions that a label will call fraud. It saves memory, and reaches no score."""
         self._expected.add(keys)
 
-    def _rows(self, places: np.ndarray) -> np.ndarray:
+    def _rows(self, places: Any) -> Any:
         return places - (self._added - len(self._entries.rows))
 
     def add(self, entries: Entries, details: Details) -> None:
@@ -79,7 +79,7 @@ class MemoryLedger:
         rows, start = self._entries.rows, max(0, self._rows(self._settled))
         end = start + np.searchsorted(rows.time[start:], before)
         at = start + np.flatnonzero(rows.status[start:end] == Status.WAITING)[:most]
-        self._settled = self._added - len(rows) + (at[0] if len(at) else end)
+        self._settled = int(self._added - len(rows) + (at[0] if len(at) else end))
         return rows[at]
 
     def mark(self, entries: Entries) -> None:

@@ -1,15 +1,17 @@
 """The learning half of the detector: from features to scores, and from labels to better ones."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from stream_icll.durations import DAY
 from stream_icll.engine.calibration import Calibration
+from stream_icll.engine.lesson import touches_fraud
 from stream_icll.engine.records import Assessments, Changes, Examples, Scored, Status
 from stream_icll.engine.refresh import Fit, as_rows, refit
 from stream_icll.engine.window import Window
@@ -21,6 +23,7 @@ from stream_icll.plain import Plain
 from stream_icll.settings import AlertSettings, ModelSettings
 
 log = logging.getLogger(__name__)
+S = TypeVar("S", bound=Scored)
 
 FIRST_FIT, WARM = 3, 10  # frauds
 SURPRISE_SHARE, MOST_SURPRISE = 0.06, 150  # a refresh is due when the window has this much more of it
@@ -64,7 +67,9 @@ class Model:
     ) -> None:
         self.settings, self.window, self.policy = settings, Window(settings), Policy(alerts)
         self.fit: Fit | None = None
-        self.version = self.last_version = self.failures = 0
+        self.rows = self.version = self.last_version = self.failures = 0
+        self.now = -np.inf  # every label known before this time has been applied
+        self.fitting_seconds = 0.0
         self.since, self._expected_surprise = Since(), 0.0
         self._blank = Layers(settings, classifiers)
         self._pending: Pending | None = None
@@ -93,16 +98,34 @@ class Model:
             version=np.full(len(key), self.version, np.int32),
         )
 
-    def remember(self, scored: Scored, examples: Examples, now: float) -> None:
-        """Take in a batch, and those of its rows that were drawn for the window."""
+    def around(
+        self,
+        score: Callable[[], tuple[S, Examples]],
+        changes: Changes,
+        frauds: Examples,
+        time: np.ndarray,
+        settled: float,
+    ) -> tuple[S, Examples]:
+        """Score a batch at these times: after the labels that are older than all of it, and before the others.
+
+        `score` returns the batch, and those of its rows that were drawn for the window.
+        """
+        early = np.count_nonzero(changes.before == 0) if len(time) else 0
+        early_frauds = np.count_nonzero(touches_fraud(changes)[:early]) if early else 0
+        if early:
+            self._learn(changes[:early], frauds[:early_frauds], min(time.min(), settled))
+        scored, examples = score()
+        self.rows, self.now = self.rows + len(scored), max(self.now, settled)
         self.since.rows += len(scored)
         if len(scored) and not scored.warming_up[0]:
             self.policy.record(scored.key, scored.score, scored.alert)
         self.window.add(examples)
+        self._learn(changes[early:], frauds[early_frauds:], settled)
         if len(self.window.rows) > self.settings.window:
-            self.window.slide(now)
+            self.window.slide(self.now)
+        return scored, examples
 
-    def learn(self, changes: Changes, frauds: Examples, now: float) -> None:
+    def _learn(self, changes: Changes, frauds: Examples, now: float) -> None:
         """Take in labels, and teach the layers all that is known before `now`."""
         if len(changes) or len(frauds):
             self.window.update(changes, frauds)
@@ -127,13 +150,13 @@ class Model:
     def rows_until_swap(self) -> float:
         return max(1, self._pending.lag - self.since.rows) if self._pending else np.inf
 
-    def refresh(self, features: Sequence[Feature], now: float, *, wait: bool, aside: bool = True) -> bool:
+    def refresh(self, features: Sequence[Feature], *, wait: bool, aside: bool = True) -> bool:
         """Start a refresh if one is due, and return whether one was swapped in.
 
         With `wait` the swap comes at a fixed point of the stream, so that speed cannot change a score.
         """
-        if self._pending is None and self._is_due(now):
-            self._start(features, now, aside)
+        if self._pending is None and self._is_due(self.now):
+            self._start(features, self.now, aside)
         pending = self._pending
         if pending is None or not (self.since.rows >= pending.lag if wait else pending.fit.done()):
             return False
@@ -150,6 +173,7 @@ class Model:
             return False
         self.fit, self.policy.tuned = fit, fit.threshold
         self.version = self.last_version = self.last_version + 1
+        self.fitting_seconds += fit.seconds
         return True
 
     def _is_due(self, now: float) -> bool:
@@ -197,13 +221,16 @@ class Model:
             "policy": self.policy.state(),
             "version": self.version,
             "since": since,
+            "rows": self.rows,
+            "now": self.now,
         }
         if self.fit:
             fit = vars(self.fit) | {"layers": self.fit.layers.state()}
             state |= {"fit": fit, "recipe": self._recipe(), "expected_surprise": self._expected_surprise}
         return state
 
-    def restore(self, state: Plain, features: Sequence[Feature], now: float) -> None:
+    def restore(self, state: Plain, features: Sequence[Feature]) -> None:
+        self.rows, self.now = state["rows"], state["now"]
         self.window.restore(state["window"])
         self.policy.restore(state["policy"])
         if "fit" in state and state["fit"]["layers"] and state["recipe"] == self._recipe():
@@ -214,7 +241,7 @@ class Model:
         elif "fit" in state:
             log.info("Relearning the layers from the window")
             self.hurry()
-            self.refresh(features, now, wait=True)
+            self.refresh(features, wait=True)
         self.version = self.last_version = state["version"]
         self.since = Since(**state["since"])
 

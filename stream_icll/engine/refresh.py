@@ -1,5 +1,6 @@
 """A refresh: everything that is fitted to the window, aside from the scoring."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ class Fit:
     calibration: Calibration
     threshold: float
     frauds: int  # that it was fitted on
+    seconds: float  # of CPU
 
 
 def as_rows(examples: Examples, weight: np.ndarray) -> Rows:
@@ -38,6 +40,7 @@ def refit(
     seed: Sequence[int],
 ) -> Fit:
     """Fit `layers` in place. Shares nothing with the scoring thread."""
+    began = time.thread_time()
     examples.features = widen(examples.features, len(features))
     fraud = examples.status == Status.FRAUD
     later_frauds = fraud.sum() - np.searchsorted(np.sort(examples.time[fraud]), examples.time, "right")
@@ -48,9 +51,5 @@ def refit(
     scored = np.isfinite(examples.margin) & (later_frauds < 8 * CALIBRATION_MEMORY)
     margin, weight = examples.margin[scored], (weight * np.exp(-later_frauds / CALIBRATION_MEMORY))[scored]
     calibration = Calibration.fit(margin, fraud[scored], weight)
-    return Fit(
-        layers,
-        calibration,
-        best_threshold(calibration(margin), fraud[scored], weight, beta),
-        int(fraud.sum()),
-    )
+    threshold = best_threshold(calibration(margin), fraud[scored], weight, beta)
+    return Fit(layers, calibration, threshold, int(fraud.sum()), time.thread_time() - began)

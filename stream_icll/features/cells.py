@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -42,11 +43,11 @@ class Transactions:
         return len(self.key)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Transactions":
-        arrays = (column[rows] for column in (self.key, self.digest, self.time, self.amount, self.entities))
-        numbers, categories = (
-            {k: v[rows] for k, v in kind.items()} for kind in (self.numbers, self.categories)
-        )
-        return Transactions(*arrays, numbers=numbers, categories=categories)  # type: ignore[misc]
+        columns: dict[str, Any] = {
+            name: {k: v[rows] for k, v in column.items()} if isinstance(column, dict) else column[rows]
+            for name, column in vars(self).items()
+        }
+        return Transactions(**columns)
 
 
 def canonical(value: object) -> str:

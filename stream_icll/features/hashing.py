@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -25,8 +26,8 @@ def hash_values(secret: bytes, column: str, values: Iterable[str]) -> np.ndarray
 
 
 @jit
-def scramble(keys: np.ndarray, salt: int) -> np.ndarray:
-    """Other hashes of the same things, by SplitMix64's finaliser."""
+def scramble(keys: Any, salt: int) -> Any:
+    """Other hashes for a key or an array of them, by SplitMix64's finaliser."""
     x = keys + np.uint64(salt) * np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -79,9 +79,9 @@ class RowEncoder:
         """The features of labelled rows, each knowing only the labels before its own."""
         names, featurizer = list(self._keys.values()), self.featurizer
         numbers, categories = (widen(kind, len(names)) for kind in (block.numbers, block.categories))
-        present = (~np.isnan(numbers)).any(axis=0), categories.any(axis=0)
-        present[0][self._number_keys] = present[1][self._category_keys] = False
-        if present[0].any() or present[1].any():
+        present = np.array([(~np.isnan(numbers)).any(axis=0), categories.any(axis=0)])
+        present[0, self._number_keys] = present[1, self._category_keys] = False
+        if present.any():
             new_numbers = {names[at]: numbers[:, at] for at in np.flatnonzero(present[0])}
             new_categories = {names[at]: categories[:, at] for at in np.flatnonzero(present[1])}
             featurizer.extend(featurizer.columns + featurizer.unseen(new_numbers, new_categories))

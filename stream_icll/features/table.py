@@ -38,7 +38,7 @@ class Table:
     """
 
     def __init__(self, blank: np.ndarray) -> None:
-        self._blank = blank
+        self._blank, self.size = blank, 0
         self._rebuild(np.empty(0, np.uint64), np.empty((0, len(blank)), blank.dtype))
 
     def find(self, keys: np.ndarray) -> np.ndarray:
@@ -74,4 +74,4 @@ class Table:
         self._keys = np.zeros(capacity, np.uint64)
         self.values = np.zeros((capacity, len(self._blank)), self._blank.dtype)
         self.values[: len(keys)] = values
-        self.size: int = _probe(self._slots, self._keys, 0, keys, True)[1]
+        self.size = _probe(self._slots, self._keys, 0, keys, True)[1]

@@ -1,7 +1,7 @@
 """What can learn in a layer: the default, or any river classifier."""
 
 from collections.abc import Sequence
-from typing import Protocol, get_args
+from typing import Any, Protocol, get_args
 
 import numpy as np
 from river import base
@@ -81,6 +81,7 @@ def make_learner(choice: LearnerName | base.Classifier, loss: Focal, seed: int) 
         return LeafLearner(loss)
     from river import forest, linear_model, optim, preprocessing, tree
 
+    classifier: Any
     match choice:
         case "logistic":
             classifier = preprocessing.StandardScaler() | linear_model.LogisticRegression(optim.SGD(0.01))

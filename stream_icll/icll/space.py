@@ -23,7 +23,8 @@ class Space:
         bins = to_bins(sample.features, edges)
         coarse = bins // 4 + (BINS // 4) * np.arange(bins.shape[1])
         sizes = np.bincount(coarse.ravel(), minlength=BINS // 4 * bins.shape[1]) + 5
-        unexplained, columns = sample.target - sample.target.mean(), []
+        unexplained = sample.target - sample.target.mean()
+        columns: list[int] = []
         for _ in range(min(DIMENSIONS, bins.shape[1])):
             sums = np.bincount(coarse.ravel(), unexplained.repeat(bins.shape[1]), len(sizes))
             explained = (sums**2 / sizes).reshape(bins.shape[1], -1).sum(axis=1)

@@ -25,6 +25,6 @@ class Chunk:
 
 class History(Protocol):
     roles: Roles  # as given, completed by inference
-    rows: int
+    dated: bool  # whether times are dates rather than plain numbers
 
     def chunks(self) -> Iterator[Chunk]: ...

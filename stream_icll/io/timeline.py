@@ -31,7 +31,7 @@ def label_delay(settings: FileSettings, span: float, tell: Callable[[str], None]
 
 
 class Timeline:
-    def __init__(self, delay: tuple[float, float], only_fraud: bool, seed: int) -> None:
+    def __init__(self, delay: tuple[float, float], only_fraud: bool = False, seed: int = 0) -> None:
         self.delay = delay
         self._told, self._rng = (1 if only_fraud else 0), np.random.default_rng(seed)
         self._coming = Reports.empty()

@@ -3,13 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from math import inf
 
 from stream_icll.engine.detector import Detector
 from stream_icll.engine.lesson import Lesson
 from stream_icll.errors import Setback, UserError
 from stream_icll.features.cells import Cells
+from stream_icll.io.kafka import Partition
 from stream_icll.monitor.incidents import Incident
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.pipeline import Pipeline
@@ -18,7 +19,6 @@ from stream_icll.settings import AlertSettings, ModelSettings, Roles
 from stream_icll.state.checkpoints import Checkpoint, Damaged, worth_keeping
 from stream_icll.state.identity import agree_key, agree_roles
 from stream_icll.state.ledger import SqlLedger
-from stream_icll.state.offsets import Partition
 from stream_icll.state.store import Store
 
 log = logging.getLogger(__name__)
@@ -49,9 +49,10 @@ class Durable:
         """Rebuild the pipeline from the newest whole checkpoint and the journal after it."""
         store, roles = self.store, self.cells.roles
         if self._writing:
-            self._writing, _ = None, self._writing[1].exception()
-        self._ledger = SqlLedger(store.database, store.facts, len(roles.entity))
-        self.pipeline = Pipeline(Detector(roles, self._settings, self._alerts, self._ledger), Monitor())
+            wait([self._writing[1]])
+            self._writing = None
+        self.ledger = SqlLedger(store.database, store.facts, len(roles.entity))
+        self.pipeline = Pipeline(Detector(roles, self._settings, self._alerts, self.ledger), Monitor())
         self._latest = Checkpoint(0, 0, -inf, 0, 0)
         with store.database.transaction():
             self._withdrawn, first = list(store.facts.read().withdrawn), store.journal.first()
@@ -103,10 +104,6 @@ class Durable:
                 break
         return incidents
 
-    def write(self) -> None:
-        """Store a step's new transactions, uncommitted."""
-        self._ledger.write()
-
     def seal(self, lesson: Lesson, offsets: Mapping[Partition, int], frontier: float = inf) -> list[Incident]:
         """The end of a step's transaction, which workers take in turn. Returns incidents from the others' lessons."""
         store = self.store
@@ -116,7 +113,7 @@ class Durable:
         store.database.take_turn()
         store.offsets.advance(offsets, frontier)
         incidents += self.catch_up()
-        self._ledger.introduce()
+        self.ledger.introduce()
         store.facts.step = store.journal.append(lesson)
         version = self.pipeline.detector.model.last_version
         if version > store.facts.read().last_version:
@@ -132,11 +129,16 @@ class Durable:
         due = (
             detector.model.version != latest.version
             or step - latest.step >= MOST_STEPS
-            or detector.rows - latest.transactions >= MOST_ROWS
+            or detector.model.rows - latest.transactions >= MOST_ROWS
         )
-        if step > latest.step and not self._writing and (now or (due and time.time() > self._rested)):
+        if (
+            step > latest.step
+            and detector.model.rows
+            and not self._writing
+            and (now or (due and time.time() > self._rested))
+        ):
             self._latest = Checkpoint(
-                step, detector.model.version, detector.clock.now, time.time(), detector.rows
+                step, detector.model.version, detector.clock.now, time.time(), detector.model.rows
             )
             state = {"pipeline": self.pipeline.state(), "extras": extras()}
             self._writing = self._latest, self._writer.submit(self._write, self._latest, state)

@@ -3,6 +3,7 @@
 import secrets
 from dataclasses import replace
 from hashlib import blake2b, scrypt
+from typing import Any
 
 from stream_icll.errors import UserError
 from stream_icll.settings import Roles
@@ -17,7 +18,7 @@ def agree_roles(record: Record, roles: Roles, histories: bool) -> Roles:
     if record.roles is None:
         record.roles = given | {"histories": histories}
         return roles
-    stored = {
+    stored: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in record.roles.items()
     }
     if stored.pop("histories") != histories:

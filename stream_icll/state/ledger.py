@@ -76,6 +76,15 @@ class SqlLedger:
                 self._db.among([*added, *(key for (key,) in found)]),
             )
 
+    def has_due(self, before: float, maturity: float) -> bool:
+        """Whether another step would find labels to apply or transactions to mature."""
+        return self._db.one(
+            "SELECT (SELECT min(known) FROM parked_labels WHERE unmatched = 0) < ?"
+            " OR (SELECT min(time) FROM transactions WHERE status = -1) < ?",
+            before,
+            before - maturity,
+        )
+
     def _entries(self, rows: list) -> Entries:
         place, status, known, blobs = zip(*sorted(rows), strict=True) if rows else ((),) * 4
         fixed = np.frombuffer(b"".join(blobs), self._layout)

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from math import inf
 
 from stream_icll.errors import Setback
+from stream_icll.io.kafka import Partition
 from stream_icll.state.database import Database
-
-Partition = tuple[str, int]
 
 
 class Fenced(Setback):

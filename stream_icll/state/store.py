@@ -36,11 +36,6 @@ def open_store(settings: StateSettings) -> Iterator[Store]:
         yield Store(db, Facts(db), Journal(db), Checkpoints(db, folder), Offsets(db))
 
 
-def require_one(settings: StateSettings) -> None:
-    if bool(settings.state_dir) == bool(settings.state_url):
-        raise UserError("Give either --state-dir DIR or --state-url postgresql://...")
-
-
 @contextmanager
 def sole_use(folder: Path | None) -> Iterator[None]:
     """Create a state directory if need be, and keep other detectors out of it. The kernel frees a dead one's lock."""

@@ -60,6 +60,11 @@ class FileHistory:
                     content.update(piece)
         return content.hexdigest()[:8]
 
+    @property
+    def id_prefix(self) -> str:
+        """Row numbers are ids only within one file. With this in front, they are anywhere."""
+        return "" if self.roles.id else f"{self.digest}-"
+
     def chunks(self) -> Iterator[Chunk]:
         for table in self._spill:
             time, fraud, known = (table[name].to_numpy().copy() for name in ("time", "fraud", "known"))

@@ -1,0 +1,83 @@
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from threading import Event, Thread
+from typing import TYPE_CHECKING
+
+from stream_icll.cli.options import command
+from stream_icll.errors import UserError
+from stream_icll.settings import (
+    AlertSettings,
+    KafkaSettings,
+    ModelSettings,
+    MonitorSettings,
+    Roles,
+    StateSettings,
+)
+
+if TYPE_CHECKING:
+    from stream_icll.service.service import Service
+
+DEFAULT_HTTP = "127.0.0.1:8080"
+
+
+@command(
+    roles=Roles,
+    kafka=KafkaSettings,
+    state=StateSettings,
+    monitoring=MonitorSettings,
+    alerts=AlertSettings,
+    model=ModelSettings,
+)
+def serve(
+    roles: Roles,
+    kafka: KafkaSettings,
+    state: StateSettings,
+    monitoring: MonitorSettings,
+    alerts: AlertSettings,
+    model: ModelSettings,
+) -> None:
+    """Score a Kafka topic, and learn from its labels."""
+    stop = stop_on_signals()
+    state.require_one()
+
+    from stream_icll.io.kafka import client_for
+    from stream_icll.service.service import Service
+    from stream_icll.state.store import sole_use
+
+    service = Service(client_for(kafka), kafka, state, roles, model, alerts, stop=stop)
+    with sole_use(state.state_dir), watched(service, monitoring):
+        service.run()
+
+
+def stop_on_signals() -> Event:
+    stop = Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(
+            number, lambda *_: Thread(target=stop.set).start()
+        )  # set() here could deadlock with a wait()
+    return stop
+
+
+@contextmanager
+def watched(service: "Service", monitoring: MonitorSettings) -> Iterator[str | None]:
+    """Log, and serve the dashboard. Yields its address."""
+    import logging
+
+    from stream_icll.monitor import logs
+    from stream_icll.monitor.server import serve_http
+
+    logs.configure(monitoring.log_format)
+    log, url = logging.getLogger(__name__), None
+    with ExitStack() as stack:
+        if monitoring.http != "off":
+            try:
+                url = stack.enter_context(
+                    serve_http(monitoring.http or DEFAULT_HTTP, service.monitor, service.vitals)
+                )
+            except UserError:
+                if monitoring.http:
+                    raise
+                url = stack.enter_context(serve_http("127.0.0.1:0", service.monitor, service.vitals))
+            log.info("Dashboard at %s", url)
+        yield url

@@ -1,0 +1,17 @@
+"""The thin seam between the service and a Kafka client library."""
+
+from stream_icll.io.kafka.seam import Client, Partition, Record, Sender, Source
+from stream_icll.settings import KafkaSettings
+
+__all__ = ["Client", "Partition", "Record", "Sender", "Source", "client_for"]
+
+
+def client_for(settings: KafkaSettings) -> Client:
+    """Checks the options, and connects to nothing yet."""
+    if settings.client == "confluent":
+        from stream_icll.io.kafka.confluent import ConfluentClient
+
+        return ConfluentClient(settings)
+    from stream_icll.io.kafka.python import PythonClient
+
+    return PythonClient(settings)

@@ -1,0 +1,94 @@
+"""The service on simulated traffic, in one process."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stream_icll.durations import DAY
+from stream_icll.io.kafka.memory import MemoryBroker
+from stream_icll.io.replay import Replay
+from stream_icll.io.timeline import Timeline
+from stream_icll.offline.figures import Results, alert_figures, ranking_figures
+from stream_icll.service.outbox import Score
+from stream_icll.service.service import Service
+from stream_icll.settings import KafkaSettings, StateSettings
+from stream_icll.simulator import LABEL_DELAY, ROLES, Simulator
+
+PERIOD = 4  # days
+DAYS, WAVE = 60, (32, 40)
+STORY = (
+    f"The detector starts out knowing nothing, and labels come about a day late. On day {WAVE[0] + 1} a kind of\n"
+    f"fraud that it has never seen arrives in a wave, which ebbs after day {WAVE[1]}."
+)
+
+
+@dataclass
+class Demo:
+    service: Service
+    broker: MemoryBroker
+    simulator: Simulator
+    speed: float
+
+    def periods(self) -> Iterator[dict[str, Any]]:
+        """Run it, and judge the published scores a few days at a time."""
+        stop, truth = self.service.stop, self.simulator.payments()
+        with ThreadPoolExecutor(2) as threads:
+            jobs = threads.submit(self.service.run), threads.submit(self._send)
+            try:
+                judged = 0
+                for day in range(0, self.simulator.days or 10**9, PERIOD):
+                    fraud = np.concatenate([next(truth).pattern for _ in range(PERIOD)]) > 0
+                    while self.broker.end("scores") < judged + len(fraud):
+                        for job in jobs:
+                            if job.done():
+                                job.result()
+                        if stop.wait(0.05):
+                            return
+                    yield self._judge(day, fraud, judged)
+                    judged += len(fraud)
+            finally:
+                stop.set()
+
+    def _send(self) -> None:
+        """No faster than the service reads, since its first run has loops to compile."""
+        service, sent = self.service, 0
+        replay = Replay(
+            self.simulator,
+            Timeline(LABEL_DELAY),
+            ROLES,
+            service.kafka,
+            speed=self.speed,
+            stop=service.stop,
+        )
+        for count in replay.run(self.broker):
+            sent += count
+            while sent - self.broker.end("scores") > 5_000 and not service.stop.is_set():
+                time.sleep(0.01)
+
+    def _judge(self, day: int, fraud: np.ndarray, start: int) -> dict[str, Any]:
+        scores = [
+            msgspec.json.decode(value or b"", type=Score)
+            for _, _, value in self.broker.read("scores", start, len(fraud))
+        ]
+        score, alert = np.array([s.score for s in scores]), np.array([s.alert for s in scores])
+        figures = alert_figures(Results(fraud, score, alert, *np.zeros((3, len(fraud)))), 0)
+        note = "  warming up" if scores[0].warming_up else "  fraud wave" * (WAVE[0] <= day < WAVE[1])
+        period = {"days": f"{day + 1}-{day + PERIOD}", "payments": len(fraud), "note": note}
+        return figures | period | {"average_precision": ranking_figures(fraud, score)[0]}
+
+
+@contextmanager
+def open_demo(seconds: float, linger: bool, stop: Event) -> Iterator[Demo]:
+    broker, simulator = MemoryBroker(), Simulator(days=None if linger else DAYS, wave=WAVE)
+    with TemporaryDirectory(prefix="stream-icll-") as folder:
+        service = Service(broker, KafkaSettings(), StateSettings(state_dir=Path(folder)), ROLES, stop=stop)
+        yield Demo(service, broker, simulator, DAYS * DAY / seconds)

@@ -1,0 +1,97 @@
+"""What the service publishes: scores, dead letters and incidents."""
+
+import logging
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stream_icll.engine.reasons import Reason
+from stream_icll.engine.records import Entries
+from stream_icll.io.kafka import Sender
+from stream_icll.io.messages import Unreadable, id_field, time_fields
+from stream_icll.monitor.incidents import Incident
+from stream_icll.service.feed import Messages
+from stream_icll.settings import KafkaSettings, Roles
+
+log = logging.getLogger(__name__)
+
+LARGEST_LETTER = 900_000  # bytes, to stay under a broker's default limit with the headers added
+
+
+class Score(msgspec.Struct, omit_defaults=True, gc=False):
+    id: Any
+    time: Any
+    score: float
+    alert: bool
+    model_version: int
+    warming_up: bool
+    layer1: float | None = None
+    layer2: float | None = None
+    reasons: list[Reason] | None = None
+
+
+class Outbox:
+    def __init__(
+        self, sender: Sender, settings: KafkaSettings, roles: Roles, partitions: Mapping[str, int]
+    ) -> None:
+        self.sender, self._settings, self._roles, self._partitions = sender, settings, roles, partitions
+        self._encode, self._quiet_until = msgspec.json.Encoder().encode, 0.0
+
+    def scores(self, messages: Messages, answers: Entries, reasons: Mapping[int, list[Reason]]) -> None:
+        """A score goes to the same partition number as its transaction, so that a key's scores stay in order."""
+        id_name, (time_name, *more), rows = (
+            id_field(self._roles),
+            time_fields(self._roles),
+            messages.fields.tolist(),
+        )
+        ids, times = [row[id_name] for row in rows], [row.get(time_name) for row in rows]
+        if more:
+            times = [
+                [first, *rest] if any(rest := list(map(row.get, more))) else first
+                for first, row in zip(times, rows, strict=True)
+            ]
+        columns = answers.score, answers.alert, answers.version, answers.warming_up
+        scores = list(map(Score, ids, times, *(column.tolist() for column in columns)))
+        for row, why in reasons.items():
+            score = scores[row]
+            score.layer1, score.layer2, score.reasons = (
+                answers.layer1[row].item(),
+                answers.layer2[row].item(),
+                why,
+            )
+        topic = self._settings.scores_topic
+        partitions = (messages.partition % self._partitions[topic]).tolist()
+        self.sender.send(
+            topic, zip(partitions, messages.key.tolist(), map(self._encode, scores), strict=True)
+        )
+
+    def dead_letters(self, origin: str, messages: Messages) -> Messages:
+        """Pass the unreadable messages on as they came, and return the others."""
+        dead = [row for row, fields in enumerate(messages.fields.tolist()) if type(fields) is Unreadable]
+        topic = self._settings.dead_letters_topic
+        for row in dead:
+            partition, offset, reason = messages.partition[row], messages.offset[row], messages.fields[row]
+            value = messages.value[row] or b""
+            facts = {
+                "topic": origin,
+                "partition": partition,
+                "offset": offset,
+                "reason": reason,
+                "size": len(value),
+            }
+            letter = (int(partition) % self._partitions[topic], messages.key[row], value[:LARGEST_LETTER])
+            self.sender.send(topic, [letter], [(name, str(fact).encode()) for name, fact in facts.items()])
+            if time.monotonic() > self._quiet_until:  # the counter and the topic have the rest
+                log.warning(
+                    "Dead letter from %s partition %d offset %d: %s", origin, partition, offset, reason
+                )
+                self._quiet_until = time.monotonic() + 1
+        return messages[np.delete(np.arange(len(messages)), dead)] if dead else messages
+
+    def incidents(self, incidents: Iterable[Incident]) -> None:
+        for incident in incidents:
+            log.warning("%s", incident.summary, extra={"incident": incident.id})
+            self.sender.send(self._settings.drift_topic, [(0, incident.id.encode(), self._encode(incident))])
