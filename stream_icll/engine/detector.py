@@ -47,9 +47,9 @@ class Detector:
         Entity histories see each label at its exact place, but the layers learn between steps, and a label
         finds its transaction only from the next step on. So a step is short beside the labels' delay.
         """
-        most = min(LARGEST_STEP, self.model.rows // 16)
-        span = self.model.window.delays.quantile(0.25) / 4
-        room = max(SMALLEST_STEP, int((times[:most] <= times[0] + span).sum()))
+        rows, span = self.model.rows, self.model.window.delays.quantile(0.25) / 4
+        least = min(max(SMALLEST_STEP, rows // 500), LARGEST_STEP // 4)
+        room = max(least, int((times[: min(LARGEST_STEP, rows // 16)] <= times[0] + span).sum()))
         return int(min(room, len(times), self.model.rows_until_swap() if wait else room))
 
     def step(self, batch: Transactions, labels: Labels, horizon: float = np.inf) -> Step:

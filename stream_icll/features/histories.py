@@ -64,7 +64,7 @@ _BLANK = {
     **dict.fromkeys(["last_spike", "first_spike", "last_label", "last_fraud", "last_clean"], -inf),
     **dict.fromkeys(["run_start", "clean_before_run"], -inf),
 }
-_MEMORY = np.dtype([(name, np.float64) for name in _BLANK])
+MEMORY = np.dtype([(name, np.float64) for name in _BLANK])
 
 
 @dataclass
@@ -268,7 +268,7 @@ class Histories:
         v = verdicts
         past = (v.before, v.fraud, v.clean, v.time, v.amount, v.deviation, self.table.find(v.entities))
         _advance(
-            self.table.values.view(_MEMORY).ravel(),
+            self.table.values.view(MEMORY).ravel(),
             rows,
             time,
             amount,

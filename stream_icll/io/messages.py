@@ -141,9 +141,11 @@ class Decoder:
     ) -> tuple[Parsed, list[Fields]]:
         fields, ids = map(list, zip(*[self._parse(value, id_name) for value in values], strict=True))
         objects = [each if type(each) is dict else {} for each in fields]
-        time = parse_times(
-            [_column([each.get(name) for each in objects]) for name in time_names], self._roles
-        )
+        first, *rest = (_column([each.get(name) for each in objects]) for name in time_names)
+        time = parse_times([first, *rest], self._roles)
+        if rest:  # the first may hold the whole time, as `replay` sends it
+            whole = np.all([column.is_null() for column in rest], axis=0)
+            time = np.where(whole, parse_times([first], self._roles), time)
         return Parsed(fields, ids, np.where(np.abs(time) < LATEST, time, np.nan)), objects
 
     def parse_transactions(self, values: Sequence[bytes | None]) -> Parsed:

@@ -20,7 +20,7 @@ from stream_icll.state.store import open_store
 
 log = logging.getLogger(__name__)
 
-LONGEST_REST = 30.0  # seconds between attempts
+FIRST_REST, LONGEST_REST = 1.0, 30.0  # seconds between attempts
 
 
 @dataclass
@@ -40,17 +40,18 @@ class Service:
 
     def run(self) -> None:
         """Nothing in memory is trusted after a setback: the way back is the one taken after a crash."""
-        rest = 0.5
+        rest = FIRST_REST
         while not self.stop.is_set():
             began = time.monotonic()
             try:
                 self._serve()
             except Setback as setback:
-                rest = 1.0 if time.monotonic() - began > 2 * LONGEST_REST else min(2 * rest, LONGEST_REST)
+                rest = FIRST_REST if time.monotonic() - began > 2 * LONGEST_REST else rest
                 log.error("%s. Nothing is lost; trying again in %.0f s", setback, rest)
                 self.vitals.count("recoveries")
                 self.vitals.beat(broker_ok=not isinstance(setback, BrokerError), ready=False, lag=0)
                 self.stop.wait(rest)
+                rest = min(2 * rest, LONGEST_REST)
 
     def _serve(self) -> None:
         kafka = self.kafka

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import astuple, dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import xxhash
@@ -11,8 +12,8 @@ from stream_icll.errors import StorageError
 from stream_icll.plain import Plain, pack, unpack
 from stream_icll.state.database import Database
 
-NEWEST, VERSIONS, DAYS = 2, 10, 7  # kept
-OLDEST = 30 * DAY
+NEWEST, VERSIONS = 2, 16  # kept
+OLDEST = 30 * DAY  # the journal is kept as far back as the oldest
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,21 @@ class Damaged(Exception):
 
 
 def worth_keeping(checkpoints: list[Checkpoint], retention: float) -> list[Checkpoint]:
-    """The newest, and the first of each recent version and day: a bad label file can make many versions at once."""
-    newest_first = checkpoints[::-1]
-    by_version = list({checkpoint.version: checkpoint for checkpoint in newest_first}.values())
-    by_day = list({checkpoint.time // DAY: checkpoint for checkpoint in newest_first}.values())
-    oldest = newest_first[0].time - min(OLDEST, retention)
-    kept = {*newest_first[:NEWEST], *(c for c in by_version[:VERSIONS] + by_day[:DAYS] if c.time >= oldest)}
-    return sorted(kept, key=lambda checkpoint: checkpoint.step)
+    """The newest, and the earliest of some versions: dense in the recent past and sparse further back.
+
+    A bad label file makes many versions at once. They are short-lived, so they go before the one that preceded them.
+    """
+    now = checkpoints[-1].time
+    versions = [each for each in earliest_by_version(checkpoints) if each.time >= now - min(OLDEST, retention)]
+    while len(versions) > VERSIONS:
+        served = {this: (after.time - this.time) / (now - this.time + 1) for this, after in pairwise(versions[:-2])}
+        versions.remove(min(served, key=served.__getitem__))
+    return sorted({*checkpoints[-NEWEST:], *versions}, key=lambda checkpoint: checkpoint.step)
+
+
+def earliest_by_version(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+    """Each has learned least since its version was swapped in."""
+    return list({checkpoint.version: checkpoint for checkpoint in reversed(checkpoints)}.values())[::-1]
 
 
 class Checkpoints:

@@ -2,15 +2,14 @@
 
 from stream_icll.engine.records import Entries, Status
 from stream_icll.errors import UserError
-from stream_icll.state.checkpoints import Checkpoint, Damaged
+from stream_icll.state.checkpoints import Checkpoint, Damaged, earliest_by_version
 from stream_icll.state.ledger import SqlLedger
 from stream_icll.state.store import Store
 
 
 def kept_versions(store: Store) -> list[Checkpoint]:
-    """Each version's earliest checkpoint, which has learned least since it was swapped in."""
     with store.database.transaction():
-        return list({c.version: c for c in reversed(store.checkpoints.kept())}.values())[::-1]
+        return earliest_by_version(store.checkpoints.kept())
 
 
 def is_frozen(store: Store) -> bool:

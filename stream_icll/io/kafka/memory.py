@@ -19,7 +19,7 @@ class MemoryBroker:
         self._position: dict[Partition, int] = {}
         self._paused: set[Partition] = set()
         self._assigned: list[Partition] | None = None
-        self._arrival = Condition()
+        self.arrival = Condition()
 
     def prepare(self, topics: Sequence[str]) -> dict[str, int]:
         return dict.fromkeys(topics, 1)
@@ -35,7 +35,7 @@ class MemoryBroker:
         return self.topics[topic][-1][0] + 1 if self.topics[topic] else 0
 
     def read(self, topic: str, start: int, most: int) -> list[Record]:
-        with self._arrival:
+        with self.arrival:
             return list(islice(reversed(self.topics[topic]), self.end(topic) - start))[::-1][:most]
 
     def send(
@@ -44,19 +44,19 @@ class MemoryBroker:
         messages: Iterable[tuple[int, bytes | None, bytes | None]],
         headers: Headers | None = None,
     ) -> None:
-        with self._arrival:
+        with self.arrival:
             self.topics[topic] += [
                 (at, key, value) for at, (_, key, value) in enumerate(messages, self.end(topic))
             ]
-            self._arrival.notify_all()
+            self.arrival.notify_all()
 
     def flush(self, timeout: float) -> bool:
         return True
 
     def poll(self, timeout: float) -> dict[Partition, list[Record]]:
-        with self._arrival:
+        with self.arrival:
             polled = {}
-            for partition in self._arrival.wait_for(self._unread, timeout):
+            for partition in self.arrival.wait_for(self._unread, timeout):
                 polled[partition] = self.read(partition[0], self._position[partition], MOST_POLLED)
                 self._position[partition] = polled[partition][-1][0] + 1
             return polled
@@ -78,7 +78,7 @@ class MemoryBroker:
         return self.end(partition[0]) - self._position[partition]
 
     def earliest(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
-        with self._arrival:
+        with self.arrival:
             return {(topic, 0): self.end(topic) - len(self.topics[topic]) for topic, _ in partitions}
 
     def committed(self, partition: Partition) -> int | None:

@@ -1,0 +1,108 @@
+"""Small simulated streams, and the ways in which tests feed them to the product."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+
+from stream_icll.durations import DAY
+from stream_icll.io.kafka.memory import MemoryBroker
+from stream_icll.offline.backtest import open_backtest
+from stream_icll.service.service import Service
+from stream_icll.settings import AlertSettings, FileSettings, KafkaSettings, ModelSettings, StateSettings
+from stream_icll.simulator import ROLES, Simulator
+from tests.rig import until
+
+FLAGS = ["--id", "id", "--time", "time", "--label", "fraud", "--amount", "amount", "--entity", "card", "--entity", "merchant"]
+
+
+def payments(days=16, per_day=1_250, seed=0, wave=(0, 99)):
+    """With card testing from the first day, so that there is fraud enough to learn from."""
+    chunks = Simulator(days, per_day, seed, wave).chunks()
+    parts = [c.table.to_pandas().assign(id=c.ids.to_pylist(), time=c.time.astype(int), fraud=c.fraud) for c in chunks]
+    frame = pd.concat(parts, ignore_index=True)
+    return frame.assign(card="4929" + frame.card.str[1:].str.zfill(12))
+
+
+def transactions(frame):
+    return frame.drop(columns="fraud").to_dict("records")
+
+
+def labels(frame, delay=DAY):
+    return [{"id": row.id, "label": row.fraud, "time": row.time + delay} for row in frame.itertuples()]
+
+
+def backtest(frame, folder, roles=ROLES, delay=(DAY, DAY), only_fraud=False, alerts=None, state=None, **model):
+    """Returns the frame with each row's answer, and the finished run."""
+    frame.to_csv(path := folder / "history.csv", index=False)
+    source = FileSettings(label_delay=delay, only_fraud_labels=only_fraud)
+    settings = ModelSettings(**model), alerts or AlertSettings(), state or StateSettings()
+    with open_backtest([path], roles, source, *settings, print) as run:
+        answers = [played.step.answers for played in run.play(explain=False)]
+    names = ("score", "alert", "warming_up", "version", "layer1", "layer2")
+    return frame.assign(**{name: np.concatenate([getattr(a, name) for a in answers]) for name in names}), run
+
+
+class WatchedBroker(MemoryBroker):
+    idle = False
+
+    def all_read(self):
+        return self._position and not any(map(self.lag, self._position))
+
+    def poll(self, timeout):
+        with self.arrival:
+            self.idle = timeout > 0
+            try:
+                return super().poll(min(timeout, 0.2))
+            finally:
+                self.idle = False
+
+
+class InProcess:
+    """The whole service, on a thread and a broker in memory."""
+
+    def __init__(self, state, broker=None, roles=ROLES, kafka=None, **model):
+        self.broker = broker or WatchedBroker()
+        self.service = Service(self.broker, kafka or KafkaSettings(), state, roles, ModelSettings(**model))
+        self.counts = self.service.vitals.counts
+
+    @contextmanager
+    def running(self):
+        with ThreadPoolExecutor(1) as thread:
+            self._job = thread.submit(self.service.run)
+            try:
+                self.until(lambda: self.service.vitals.health() != "starting")
+                yield self
+            finally:
+                self.service.stop.set()
+                self._job.result()
+
+    @property
+    def detector(self):
+        return self.service.worker.durable.pipeline.detector
+
+    def until(self, condition):
+        until(lambda: condition() or (self._job.done() and self._job.result()))
+
+    def put(self, topic, messages):
+        values = [json.dumps(each).encode() if isinstance(each, dict) else each for each in messages]
+        self.broker.send(topic, [(0, None, value) for value in values])
+
+    def feed(self, transactions=(), labels=()):
+        """Send, wait until it is all committed, and return the new scores."""
+        start = self.broker.end("scores")
+        with self.broker.arrival:
+            self.put("transactions", transactions)
+            self.put("labels", labels)
+        self.until(self._caught_up)
+        return self.published("scores", start)
+
+    def _caught_up(self):
+        """All is read, and the loop has since come to rest in a poll."""
+        with self.broker.arrival:
+            return self.broker.idle and self.broker.all_read()
+
+    def published(self, topic, start=0):
+        return [json.loads(value) for _, _, value in self.broker.read(topic, start, 10**9)]

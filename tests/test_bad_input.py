@@ -1,0 +1,149 @@
+"""Bad input never stops or poisons the service."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import average_precision_score
+
+from stream_icll.durations import DAY
+from stream_icll.engine.clock import Clock
+from stream_icll.features.cells import Cells
+from stream_icll.io.messages import Decoder, Unreadable
+from stream_icll.service.feed import pace
+from stream_icll.settings import Roles, StateSettings
+from stream_icll.simulator import ROLES
+from tests import streams
+from tests.streams import InProcess
+
+YEAR = 365 * DAY
+decoder = Decoder(Cells(ROLES, b"key"), 65_536)
+
+
+def read(*messages, decoder=decoder):
+    parsed = decoder.parse_transactions([json.dumps(message).encode() for message in messages])
+    return decoder.transactions(parsed.fields, parsed.ids, parsed.time)
+
+
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        (b"{not json", "not valid JSON"),
+        (b'{"id": "\xff", "time": 1}', "not valid UTF-8"),
+        (rb'{"id": "\ud800", "time": 1}', "not valid UTF-8"),
+        (None, "tombstone"),
+        (b"[1]", "not an object"),
+        (b"[" * 30_000 + b"]" * 30_000, "nested"),
+        (b'{"id": 1, "time": 1, "a": ' + b'{"a": ' * 20 + b"1" + b"}" * 21, "nested"),
+        (b" " * 70_000, "larger than 65536"),
+        (json.dumps({"id": 1, "time": 1} | dict.fromkeys(range(2_000))).encode(), "more than 1000 fields"),
+        (b'{"time": 1}', "no id"),
+        (b"{}", "no id"),
+        (b'{"id": NaN, "time": 1}', "no id"),
+        (b'{"id": 1}', "no readable time"),
+        (b'{"id": 1, "time": "soon"}', "no readable time"),
+        (b'{"id": 1, "time": 1e308}', "no readable time"),
+        (b"\0\0\0\0\1", "--schema-registry"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_an_unreadable_transaction_gets_its_reason_and_spares_its_neighbour(value, reason):
+    bad, good = decoder.parse_transactions([value, b'{"id": 1, "time": 5}']).fields
+    assert isinstance(bad, Unreadable) and reason in str(bad)
+    assert good == {"id": 1, "time": 5}
+
+
+@pytest.mark.parametrize("value", [b'{"id": 1}', b'{"id": 1, "label": "maybe"}', b'{"id": 1, "label": 2}', b'{"id": 1, "label": 1, "time": "x"}'])
+def test_an_unreadable_label_is_not_guessed_at(value):
+    assert isinstance(decoder.parse_labels([value]).fields[0], Unreadable)
+
+
+def test_forms_of_the_same_content_are_one_transaction():
+    plain = {"id": 7, "time": 86_400, "amount": 1234.5, "card": 596, "shop.city": "Delft", "items": 3, "new": True}
+    other = {"id": "7", "time": "1970-01-02T00:00:00Z", "amount": "$1,234.50", "card": "596", "items": "3.0"}
+    batch = read(plain, other | {"shop": {"city": "Delft"}, "new": "true", "gone": None})
+    assert batch.digest[0] == batch.digest[1] == read(plain).digest[0] != read(plain | {"items": 4}).digest[0]
+
+
+def test_a_time_split_over_columns_may_also_come_whole():
+    split = Decoder(Cells(Roles(time=("date", "clock")), b""), 1_000)
+    for message in ({"date": "1970-01-02", "clock": "01:00:00"}, {"date": "1970-01-02T01:00:00Z"}):
+        assert read({"id": 1} | message, decoder=split).time.tolist() == [90_000]
+
+
+cells = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.dictionaries(st.sampled_from(["id", "time", "label", "amount", "card", "x"]), cells), min_size=1, max_size=4))
+def test_any_json_is_read_or_refused(messages):
+    values = [json.dumps({"id": 1, "time": 1, "label": 0} | message).encode() for message in messages]
+    for parse, convert in [(decoder.parse_transactions, decoder.transactions), (decoder.parse_labels, decoder.labels)]:
+        parsed = parse(values)
+        good = [i for i, fields in enumerate(parsed.fields) if isinstance(fields, dict)]
+        batch = convert([parsed.fields[i] for i in good], [parsed.ids[i] for i in good], parsed.time[good])
+        assert len(batch) == len(good)
+        assert not any(np.isinf(column).any() for column in getattr(batch, "numbers", {}).values())
+
+
+def test_poison_leaves_later_scores_finite_and_as_good(payments, tmp_path_factory):
+    def precision(poisoned):
+        sent, told = streams.transactions(payments), streams.labels(payments)
+        values = [math.nan, math.inf, -math.inf, 1e308, -1e308, "12", "", None, 10**40, 9e11, [1], {"a": 1}, True]
+        for at in range(5_000, 0, -20) if poisoned else ():
+            value, row = values[at // 20 % len(values)], sent[at]
+            junk = row | dict.fromkeys(["amount", "category", "country", f"new{at}"], value) | {"id": f"junk{at}"}
+            sent.insert(at, junk | {"time": row["time"] + {1_000: 40 * YEAR, 2_000: -40 * YEAR}.get(at, 0)})
+            told.insert(at, {"id": f"junk{at}", "label": 0, "time": row["time"] + (40 * YEAR if at == 3_000 else DAY)})
+        with InProcess(StateSettings(state_dir=tmp_path_factory.mktemp("state"))).running() as service:
+            scores = [each["score"] for each in service.feed(sent, told)]
+        assert len(scores) == len(sent) and np.isfinite(scores).all()
+        assert service.counts["matured"] == service.counts["refresh_failures"] == 0
+        assert len(service.detector.featurizer.columns) < 80
+        return average_precision_score(payments.fraud[-10_000:], scores[-10_000:])
+
+    assert precision(poisoned=True) > precision(poisoned=False) - 0.04
+
+
+def advance(clock, times, step):
+    return np.concatenate([clock.advance(times[i : i + step])[0] for i in range(0, len(times), step)])
+
+
+@pytest.mark.parametrize("step", [1, 7, 1_000])
+class TestClock:
+    times = 1e9 + np.arange(200.0)
+
+    @pytest.mark.parametrize("stray", [40 * YEAR, -30 * YEAR])
+    def test_a_stray_date_does_not_move_it(self, step, stray):
+        times, clock = self.times.copy(), Clock()
+        times[50] += stray
+        assert advance(clock, times, step)[50] == times[49] and clock.now == times[-1]
+
+    def test_a_stray_first_date_is_outlived(self, step):
+        times, clock = self.times.copy(), Clock()
+        times[0] += 40 * YEAR
+        assert np.diff(advance(clock, times, step)[30:]).tolist() == [1] * 169
+
+    def test_a_pause_is_believed_but_ages_no_history(self, step):
+        times, clock = self.times + 30 * DAY * (self.times >= self.times[100]), Clock()
+        assert advance(clock, times, step)[125:].tolist() == times[125:].tolist()
+        assert clock.now - clock.paused == pytest.approx(self.times[-1], abs=2)
+
+    def test_rows_slightly_out_of_order_keep_their_times(self, step):
+        times = self.times + np.random.default_rng(0).uniform(-60, 60, 200)
+        assert advance(Clock(), times, step).tolist() == times.tolist()
+
+    def test_it_follows_a_stream_that_is_sparse_throughout(self, step):
+        times = np.arange(100) * 30 * DAY
+        assert advance(Clock(), times, step)[30:].tolist() == times[30:].tolist()
+
+
+def test_a_stray_or_missing_time_holds_no_partition_up():
+    assert pace(np.array([1, 2, 1e12, 3, np.nan, 4])).tolist() == [1, 2, 3, 3, 4, 4]

@@ -1,0 +1,119 @@
+"""Labels as they really come, through the service and both databases."""
+
+import pytest
+
+from stream_icll.durations import DAY
+from stream_icll.engine.records import Status
+from stream_icll.features.hashing import hash_ids
+from stream_icll.settings import StateSettings
+from tests import streams
+from tests.streams import InProcess
+
+
+def payment(id, day, **fields):
+    return {"id": id, "time": day * DAY, "amount": 10.0, "card": "c", "merchant": "m"} | fields
+
+
+def label(id, says, day=None):
+    return {"id": id, "label": says} | ({} if day is None else {"time": day * DAY})
+
+
+@pytest.fixture
+def service(state):
+    with InProcess(state, maturity=3 * DAY, retention=6 * DAY).running() as running:
+        yield running
+
+
+def status(service, id):
+    (change,) = [c for c in lessons(service) if hash_ids([id])[0] in c.key][-1:] or [None]
+    return Status.WAITING if change is None else Status(change.status[change.key == hash_ids([id])[0]][-1])
+
+
+def lessons(service):
+    from stream_icll.state.store import open_store
+
+    with open_store(service.service.state) as store, store.database.transaction():
+        return [lesson.changes for _, lesson in store.journal.after(0)]
+
+
+def test_a_duplicate_is_learned_once(service):
+    service.feed([payment("a", 0), payment("b", 2)], [label("a", 1, 1), label("a", True, 1)])
+    service.feed(labels=[label("a", "fraud", 1)])
+    assert (service.counts["labels_learned"], service.counts["labels_duplicate"]) == (1, 2)
+
+
+def test_a_label_waits_for_its_transaction(service):
+    service.feed([payment("a", 1)], [label("b", 1, 0.5)])
+    assert (service.counts["labels_early"], status(service, "b")) == (1, Status.WAITING)
+    service.feed([payment("b", 1.1), payment("c", 1.2)])
+    assert status(service, "b") == Status.FRAUD
+
+
+def test_a_label_counts_only_for_strictly_later_transactions(service):
+    service.feed([payment("a", 0)], [label("a", 1, 1)])
+    service.feed([payment("b", 1)])
+    assert status(service, "a") == Status.WAITING
+    service.feed([payment("c", 1.001)])
+    assert status(service, "a") == Status.FRAUD
+
+
+def test_silence_matures_and_a_chargeback_still_corrects_it(service):
+    service.feed([payment("a", 0), payment("b", 3.5)])
+    assert (status(service, "a"), status(service, "b")) == (Status.MATURED, Status.WAITING)
+    service.feed([payment("c", 5)], [label("a", 1, 4)])
+    assert (status(service, "a"), service.counts["labels_late"]) == (Status.FRAUD, 1)
+
+
+def test_the_latest_dated_label_wins_in_any_order(service):
+    service.feed([payment("a", 0), payment("b", 2)])
+    for says, day in [(1, 1), (0, 1.5), (1, 1)]:
+        service.feed(labels=[label("a", says, day)])
+    assert (status(service, "a"), service.counts["labels_reversed"]) == (Status.LEGITIMATE, 1)
+    assert Status.FRAUD not in service.detector.model.window.rows.status
+
+
+def test_a_null_label_never_matures(service):
+    service.feed([payment("a", 0)], [label("a", None)])
+    service.feed([payment("b", 1), payment("c", 3.5)])
+    assert (status(service, "a"), service.counts["labels_null"], service.counts["matured"]) == (Status.VOID, 1, 0)
+
+
+def test_unknown_ids_and_old_transactions_are_given_up_after_retention(service):
+    service.feed([payment("a", 0)], [label("nobody", 1)])
+    for day in (4, 8, 12):
+        service.feed([payment(day, day)])
+    assert service.counts["labels_unknown"] == 1
+    service.feed(labels=[label("a", 1, 11)])
+    assert status(service, "a") == Status.MATURED
+
+
+def test_an_id_is_the_same_as_a_number_and_as_text(service):
+    service.feed([payment(17, 0), payment("18", 0), payment(19.0, 0)], [label("17", 1), label(18, 1), label(19, 1)])
+    service.feed([payment("later", 1)])
+    assert service.counts["labels_learned"] == 3
+
+
+def test_a_redelivery_gets_its_stored_score_and_a_reused_id_a_new_one(state, payments):
+    with InProcess(state).running() as service:
+        sent = streams.transactions(payments[:8_000])
+        first = service.feed(sent, streams.labels(payments[:8_000]))
+        alert = next(i for i in range(4_000, 8_000) if first[i]["alert"])
+        reordered = dict(reversed(sent[alert].items()))
+        again, reused, twice = service.feed([reordered, *[sent[alert] | {"amount": 77.0}] * 2])
+    assert again | {"reasons": 0} == first[alert] | {"reasons": 0} and len(again["reasons"]) == 3
+    assert reused["score"] != again["score"] and twice == reused
+    assert [service.counts[name] for name in ("transactions", "redelivered", "reused_ids")] == [8_001, 2, 1]
+
+
+@pytest.mark.parametrize("says", [0, 1])
+def test_a_label_moves_the_next_score_without_a_refresh(tmp_path, payments, says, monkeypatch):
+    sent = streams.transactions(payments[:8_000])
+    with InProcess(StateSettings(state_dir=tmp_path), histories=False).running() as service:
+        service.feed(sent, streams.labels(payments[:6_000]))
+        monkeypatch.setattr(service.detector.model, "refresh", lambda *_, **__: False)
+        odd = sent[-1] | {"amount": 2.0, "category": "digital" if says == 0 else "fuel", "country": "US"}
+        before = service.feed([odd | {"id": f"odd{i}", "card": None, "merchant": None} for i in range(3)])[-1]
+        service.feed(labels=[label(f"odd{i}", says) for i in range(3)])
+        (after,) = service.feed([odd | {"id": "next", "card": None, "merchant": None, "time": odd["time"] + 1}])
+    assert after["model_version"] == before["model_version"]
+    assert (after["score"] / before["score"]) ** (1 if says else -1) > 1.02

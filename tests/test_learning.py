@@ -1,0 +1,148 @@
+"""What the detector learns from a stream, and when."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from stream_icll.durations import DAY
+from stream_icll.engine import model
+from stream_icll.engine.delays import Delays
+from stream_icll.offline.figures import ranking_figures
+from stream_icll.settings import AlertSettings, Roles
+from stream_icll.simulator import ROLES, START
+from tests.streams import backtest
+
+BARE = Roles(time=("time",), time_unit="s", label="fraud")
+
+
+def later(scored, days=6):
+    return scored[scored.time >= scored.time.min() + days * DAY]
+
+
+def precision(scored):
+    return average_precision_score(scored.fraud, scored.score)
+
+
+@pytest.fixture(scope="module")
+def scored(payments, tmp_path_factory):
+    return backtest(payments, tmp_path_factory.mktemp("scored"))[0]
+
+
+def test_it_catches_fraud_with_scores_that_are_probabilities(scored):
+    scored = later(scored)
+    assert precision(scored) > 0.8
+    assert scored.score.sum() == pytest.approx(scored.fraud.sum(), rel=0.15)
+    assert scored.fraud[scored.alert].mean() > 0.7
+
+
+def test_it_raises_no_alert_while_warming_up(scored):
+    assert scored.warming_up.iloc[0] and scored.warming_up.is_monotonic_decreasing and not scored.warming_up.iloc[-1]
+    assert not scored.alert[scored.warming_up].any()
+
+
+def test_a_seed_fixes_the_scores(payments, scored, tmp_path):
+    assert backtest(payments, tmp_path)[0].score.equals(scored.score)
+    assert not backtest(payments, tmp_path, seed=1)[0].score.equals(scored.score)
+
+
+@pytest.mark.parametrize(
+    ("delay", "only_fraud", "day"), [((DAY, DAY), False, 7.3), ((DAY, 4 * DAY), True, 9.6), ((0.0, 0.0), False, 5.5)]
+)
+def test_no_score_depends_on_a_label_from_its_future(payments, tmp_path, delay, only_fraud, day):
+    cut = START + day * DAY
+    flipped = payments.assign(fraud=payments.fraud ^ (payments.time >= cut))
+    one, other = (backtest(f, tmp_path, ROLES, delay, only_fraud, maturity=2 * DAY)[0] for f in (payments, flipped))
+    before = payments.time <= cut + delay[0]
+    assert one.score[before].equals(other.score[before]) and one.alert[before].equals(other.alert[before])
+    assert not one.score[~before].equals(other.score[~before])
+
+
+def test_chargebacks_alone_teach_it_long_before_anything_matures(payments, scored, tmp_path):
+    alone, run = backtest(payments, tmp_path, delay=(0.1 * DAY, 2 * DAY), only_fraud=True)
+    assert run.events["matured"] == 0
+    assert precision(later(alone)) > precision(later(scored)) - 0.05
+    assert later(alone).score.sum() == pytest.approx(later(alone).fraud.sum(), rel=0.15)
+
+
+def test_delays_are_estimated_although_the_long_ones_are_mostly_still_to_come():
+    rng = np.random.default_rng(0)
+    age, delay = rng.uniform(0, 40, 20_000), rng.uniform(0, 30, 20_000)
+    seen = delay <= age
+    assert np.mean(delay[seen] < 15) > 0.62
+    assert Delays.estimate(delay[seen], age[seen]).reported(np.array([15.0])) == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("x", "fraud"),
+    [
+        pytest.param(np.arange(3_000) % 17, np.zeros(3_000), id="no fraud"),
+        pytest.param(np.arange(3_000) % 17, np.ones(3_000), id="only fraud"),
+        pytest.param(np.ones(3_000), np.arange(3_000) % 50 == 0, id="identical rows"),
+        pytest.param(np.full(3_000, np.nan), np.arange(3_000) % 50 == 0, id="all missing"),
+        pytest.param(np.random.default_rng(0).random(3_000), np.arange(3_000) % 2, id="all borderline"),
+        pytest.param(np.arange(3_000) % 50 == 0, np.arange(3_000) % 50 == 0, id="no mixed cluster"),
+    ],
+)
+def test_degenerate_streams_get_sound_scores(x, fraud, tmp_path, monkeypatch):
+    monkeypatch.setattr("stream_icll.io.files.FileHistory.leak", lambda self: None)
+    frame = pd.DataFrame({"time": np.arange(3_000) * 60, "x": x * 1.0, "fraud": fraud.astype(int)})
+    scored, run = backtest(frame, tmp_path, BARE, (600.0, 600.0))
+    assert scored.score.between(0, 1).all() and not run.events["refresh_failures"]
+    if 0 < fraud.mean() < 1:
+        assert scored.score[2_000:].mean() == pytest.approx(fraud.mean(), rel=0.5)
+    elif not fraud.any():
+        assert scored.warming_up.all()
+
+
+def test_id_label_and_time_are_never_features(payments, tmp_path):
+    run = backtest(payments[:500], tmp_path, replace(ROLES, ignore=("country",)))[1]
+    subjects = {feature.subject for feature in run.pipeline.detector.featurizer.features}
+    assert subjects == {"hour", "weekday", "card", "merchant", "card and merchant", "amount", "category", "channel"}
+
+
+def test_the_window_and_the_histories_are_bounded(payments, tmp_path):
+    scored, run = backtest(payments, tmp_path, window=1_000)
+    window = run.pipeline.detector.model.window
+    assert len(window.rows) <= 1_000
+    assert later(scored).score.sum() == pytest.approx(later(scored).fraud.sum(), rel=0.25)
+
+
+def test_a_failed_refresh_leaves_the_old_model_serving(payments, tmp_path, monkeypatch):
+    def refit(layers, examples, weight, features, beta, seed, real=model.refit):
+        if seed[1] >= 4:
+            raise MemoryError
+        return real(layers, examples, weight, features, beta, seed)
+
+    monkeypatch.setattr(model, "refit", refit)
+    scored, run = backtest(payments, tmp_path)
+    assert scored.version.max() == 4 and run.events["refresh_failures"] > 1
+    assert precision(later(scored)) > 0.6
+
+
+@pytest.mark.parametrize("budget", [0.005, 0.05])
+def test_a_budget_is_held(payments, tmp_path, budget):
+    scored = backtest(payments, tmp_path, alerts=AlertSettings(policy="budget", budget=budget))[0]
+    assert scored.alert[~scored.warming_up].mean() == pytest.approx(budget, rel=0.1)
+
+
+def test_fixed_and_cost_policies(payments, tmp_path):
+    fixed = later(backtest(payments, tmp_path, alerts=AlertSettings(policy="threshold", threshold=0.2))[0])
+    assert fixed.alert.equals(fixed.score >= 0.2)
+    cost = later(backtest(payments, tmp_path, alerts=AlertSettings(policy="cost", review_cost=8))[0])
+    assert cost.alert.equals(cost.score * cost.amount >= 8)
+
+
+def test_a_higher_beta_buys_recall(payments, scored, tmp_path):
+    eager = backtest(payments, tmp_path, alerts=AlertSettings(beta=4))[0]
+    assert (eager.alert & eager.fraud).sum() > (scored.alert & scored.fraud).sum()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_figures_agree_with_scikit_learn_even_on_ties(seed):
+    rng = np.random.default_rng(seed)
+    fraud = rng.random(500) < 0.1
+    score = (rng.random(500) + 0.3 * fraud).round(1)
+    assert ranking_figures(fraud, score) == pytest.approx((average_precision_score(fraud, score), roc_auc_score(fraud, score)))
