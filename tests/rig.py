@@ -40,7 +40,9 @@ def _listening(port):
 
 
 def run(*arguments, **options):
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+    )
 
 
 class Cluster:
@@ -48,15 +50,20 @@ class Cluster:
         self.address, self.process = address, process
 
     def send(self, topic, values, partition=0, key=None):
-        with closing(kafka.KafkaProducer(bootstrap_servers=self.address, linger_ms=20, batch_size=2**18)) as producer:
+        with closing(
+            kafka.KafkaProducer(bootstrap_servers=self.address, linger_ms=20, batch_size=2**18)
+        ) as producer:
             values = [json.dumps(value).encode() if isinstance(value, dict) else value for value in values]
             futures = [producer.send(topic, value, key, partition=partition) for value in values]
             producer.flush()
             assert all(future.succeeded() for future in futures)
 
-    def create(self, topics, partitions=1):
+    def create(self, topics, partitions=1, configs=None):
         with closing(kafka.KafkaAdminClient(bootstrap_servers=self.address)) as admin:
-            admin.create_topics({topic: {"num_partitions": partitions} for topic in topics}, wait_for_metadata=True)
+            admin.create_topics(
+                {topic: {"num_partitions": partitions, "configs": configs or {}} for topic in topics},
+                wait_for_metadata=True,
+            )
 
     def read(self, topic, enough, seconds=120):
         """The topic's records from its start, once `enough(records)`, and any that follow at once."""
@@ -69,6 +76,22 @@ class Cluster:
                 assert time.monotonic() < deadline, f"{topic} has only {len(records)} records"
                 records += [record for part in polled.values() for record in part]
             return records
+
+    def wait_for(self, topic, count, writer):
+        """Until a topic of one partition has this many records, without reading them all."""
+        with closing(
+            kafka.KafkaConsumer(bootstrap_servers=self.address, max_partition_fetch_bytes=1)
+        ) as consumer:
+            consumer.assign([partition := kafka.TopicPartition(topic, 0)])
+
+            def there():
+                assert writer.status() != "zombie"
+                consumer.seek(partition, 0)
+                consumer.poll(200, max_records=1)
+                time.sleep(0.3)
+                return (consumer.highwater(partition) or 0) >= count
+
+            until(there, 300, f"{count} records in {topic}")
 
     def scores(self, topic, count, seconds=120):
         """Every score, once this many different transactions have one."""
@@ -111,7 +134,10 @@ def noida():
 
 
 def find_postgres():
-    found = [*filter(None, [shutil.which("initdb")]), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))]
+    found = [
+        *filter(None, [shutil.which("initdb")]),
+        *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")),
+    ]
     return Path(found[-1]).resolve().parent if found else None
 
 
@@ -158,16 +184,25 @@ class Serving:
 
     def get(self, path):
         """The body, or None unless the answer is a success."""
-        with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{self.port}{path}", timeout=30) as response:
+        with (
+            suppress(OSError),
+            urllib.request.urlopen(f"http://127.0.0.1:{self.port}{path}", timeout=30) as response,
+        ):
             return response.read().decode()
         return None
 
     def metrics(self):
         pairs = (line.rsplit(" ", 1) for line in (self.get("/metrics") or "").splitlines() if line[0] != "#")
-        return {name.removeprefix("stream_icll_").removesuffix("_total"): float(value) for name, value in pairs}
+        return {
+            name.removeprefix("stream_icll_").removesuffix("_total"): float(value) for name, value in pairs
+        }
 
     def reaches(self, metric, least, seconds=90):
-        until(lambda: self.metrics().get(metric, 0) >= least or self._died(), seconds, f"{metric} to reach {least}")
+        until(
+            lambda: self.metrics().get(metric, 0) >= least or self._died(),
+            seconds,
+            f"{metric} to reach {least}",
+        )
 
     def _died(self):
         assert self.process.poll() is None, "the service has stopped"

@@ -8,20 +8,46 @@ import numpy as np
 import pandas as pd
 
 from stream_icll.durations import DAY
+from stream_icll.features.histories import MEMORY
 from stream_icll.io.kafka.memory import MemoryBroker
 from stream_icll.offline.backtest import open_backtest
 from stream_icll.service.service import Service
-from stream_icll.settings import AlertSettings, FileSettings, KafkaSettings, ModelSettings, StateSettings
+from stream_icll.settings import (
+    AlertSettings,
+    FileSettings,
+    KafkaSettings,
+    ModelSettings,
+    Roles,
+    StateSettings,
+)
 from stream_icll.simulator import ROLES, Simulator
+from stream_icll.state.durable import Durable
+from stream_icll.state.store import open_store
 from tests.rig import until
 
-FLAGS = ["--id", "id", "--time", "time", "--label", "fraud", "--amount", "amount", "--entity", "card", "--entity", "merchant"]
+FLAGS = [
+    "--id",
+    "id",
+    "--time",
+    "time",
+    "--label",
+    "fraud",
+    "--amount",
+    "amount",
+    "--entity",
+    "card",
+    "--entity",
+    "merchant",
+]
 
 
 def payments(days=16, per_day=1_250, seed=0, wave=(0, 99)):
     """With card testing from the first day, so that there is fraud enough to learn from."""
     chunks = Simulator(days, per_day, seed, wave).chunks()
-    parts = [c.table.to_pandas().assign(id=c.ids.to_pylist(), time=c.time.astype(int), fraud=c.fraud) for c in chunks]
+    parts = [
+        c.table.to_pandas().assign(id=c.ids.to_pylist(), time=c.time.astype(int), fraud=c.fraud)
+        for c in chunks
+    ]
     frame = pd.concat(parts, ignore_index=True)
     return frame.assign(card="4929" + frame.card.str[1:].str.zfill(12))
 
@@ -34,7 +60,9 @@ def labels(frame, delay=DAY):
     return [{"id": row.id, "label": row.fraud, "time": row.time + delay} for row in frame.itertuples()]
 
 
-def backtest(frame, folder, roles=ROLES, delay=(DAY, DAY), only_fraud=False, alerts=None, state=None, **model):
+def backtest(
+    frame, folder, roles=ROLES, delay=(DAY, DAY), only_fraud=False, alerts=None, state=None, **model
+):
     """Returns the frame with each row's answer, and the finished run."""
     frame.to_csv(path := folder / "history.csv", index=False)
     source = FileSettings(label_delay=delay, only_fraud_labels=only_fraud)
@@ -43,6 +71,20 @@ def backtest(frame, folder, roles=ROLES, delay=(DAY, DAY), only_fraud=False, ale
         answers = [played.step.answers for played in run.play(explain=False)]
     names = ("score", "alert", "warming_up", "version", "layer1", "layer2")
     return frame.assign(**{name: np.concatenate([getattr(a, name) for a in answers]) for name in names}), run
+
+
+def remembered(where):
+    """The transactions, labels and frauds that a state has learned, by recovering it as a new process would."""
+    state = StateSettings(state_url=where) if isinstance(where, str) else StateSettings(state_dir=where)
+    with open_store(state) as store:
+        pipeline = Durable(store, Roles(), ModelSettings(), AlertSettings(), None).pipeline
+    histories = pipeline.detector.featurizer.histories.table.state()["values"].view(MEMORY)
+    frauds = int(pipeline.monitor.snapshot().cohorts.frauds.sum())
+    return (
+        pipeline.detector.model.rows,
+        frauds + int(histories["cleans"].sum()) // 2,
+        frauds,
+    )  # a card's and a merchant's
 
 
 class WatchedBroker(MemoryBroker):

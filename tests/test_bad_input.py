@@ -56,13 +56,29 @@ def test_an_unreadable_transaction_gets_its_reason_and_spares_its_neighbour(valu
     assert good == {"id": 1, "time": 5}
 
 
-@pytest.mark.parametrize("value", [b'{"id": 1}', b'{"id": 1, "label": "maybe"}', b'{"id": 1, "label": 2}', b'{"id": 1, "label": 1, "time": "x"}'])
+@pytest.mark.parametrize(
+    "value",
+    [
+        b'{"id": 1}',
+        b'{"id": 1, "label": "maybe"}',
+        b'{"id": 1, "label": 2}',
+        b'{"id": 1, "label": 1, "time": "x"}',
+    ],
+)
 def test_an_unreadable_label_is_not_guessed_at(value):
     assert isinstance(decoder.parse_labels([value]).fields[0], Unreadable)
 
 
 def test_forms_of_the_same_content_are_one_transaction():
-    plain = {"id": 7, "time": 86_400, "amount": 1234.5, "card": 596, "shop.city": "Delft", "items": 3, "new": True}
+    plain = {
+        "id": 7,
+        "time": 86_400,
+        "amount": 1234.5,
+        "card": 596,
+        "shop.city": "Delft",
+        "items": 3,
+        "new": True,
+    }
     other = {"id": "7", "time": "1970-01-02T00:00:00Z", "amount": "$1,234.50", "card": "596", "items": "3.0"}
     batch = read(plain, other | {"shop": {"city": "Delft"}, "new": "true", "gone": None})
     assert batch.digest[0] == batch.digest[1] == read(plain).digest[0] != read(plain | {"items": 4}).digest[0]
@@ -82,10 +98,19 @@ cells = st.recursive(
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
-@given(st.lists(st.dictionaries(st.sampled_from(["id", "time", "label", "amount", "card", "x"]), cells), min_size=1, max_size=4))
+@given(
+    st.lists(
+        st.dictionaries(st.sampled_from(["id", "time", "label", "amount", "card", "x"]), cells),
+        min_size=1,
+        max_size=4,
+    )
+)
 def test_any_json_is_read_or_refused(messages):
     values = [json.dumps({"id": 1, "time": 1, "label": 0} | message).encode() for message in messages]
-    for parse, convert in [(decoder.parse_transactions, decoder.transactions), (decoder.parse_labels, decoder.labels)]:
+    for parse, convert in [
+        (decoder.parse_transactions, decoder.transactions),
+        (decoder.parse_labels, decoder.labels),
+    ]:
         parsed = parse(values)
         good = [i for i, fields in enumerate(parsed.fields) if isinstance(fields, dict)]
         batch = convert([parsed.fields[i] for i in good], [parsed.ids[i] for i in good], parsed.time[good])
@@ -96,12 +121,32 @@ def test_any_json_is_read_or_refused(messages):
 def test_poison_leaves_later_scores_finite_and_as_good(payments, tmp_path_factory):
     def precision(poisoned):
         sent, told = streams.transactions(payments), streams.labels(payments)
-        values = [math.nan, math.inf, -math.inf, 1e308, -1e308, "12", "", None, 10**40, 9e11, [1], {"a": 1}, True]
+        values = [
+            math.nan,
+            math.inf,
+            -math.inf,
+            1e308,
+            -1e308,
+            "12",
+            "",
+            None,
+            10**40,
+            9e11,
+            [1],
+            {"a": 1},
+            True,
+        ]
         for at in range(5_000, 0, -20) if poisoned else ():
             value, row = values[at // 20 % len(values)], sent[at]
-            junk = row | dict.fromkeys(["amount", "category", "country", f"new{at}"], value) | {"id": f"junk{at}"}
+            junk = (
+                row
+                | dict.fromkeys(["amount", "category", "country", f"new{at}"], value)
+                | {"id": f"junk{at}"}
+            )
             sent.insert(at, junk | {"time": row["time"] + {1_000: 40 * YEAR, 2_000: -40 * YEAR}.get(at, 0)})
-            told.insert(at, {"id": f"junk{at}", "label": 0, "time": row["time"] + (40 * YEAR if at == 3_000 else DAY)})
+            told.insert(
+                at, {"id": f"junk{at}", "label": 0, "time": row["time"] + (40 * YEAR if at == 3_000 else DAY)}
+            )
         with InProcess(StateSettings(state_dir=tmp_path_factory.mktemp("state"))).running() as service:
             scores = [each["score"] for each in service.feed(sent, told)]
         assert len(scores) == len(sent) and np.isfinite(scores).all()

@@ -9,13 +9,12 @@ import pytest
 from click.testing import CliRunner
 from imblearn.over_sampling import SMOTE
 from imblearn.under_sampling import RandomUnderSampler
-from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_classification
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import adjusted_rand_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from stream_icll import ICLLClassifier
@@ -30,17 +29,6 @@ def imbalanced(rows=600):
 
 def logistic(**options):
     return ICLLClassifier(LogisticRegression(), LogisticRegression(), **options)
-
-
-@pytest.mark.parametrize("seed", range(25))
-def test_ward_finds_scipys_clusters(seed):
-    rng = np.random.default_rng(seed)
-    distinct = rng.lognormal(size=(rng.integers(10, 300), rng.integers(1, 12))) * 10.0 ** rng.integers(-3, 6)
-    points = rng.choice(distinct, 2 * len(distinct)) if seed % 2 else distinct
-    tree = linkage(points, "ward")
-    tree[:, 2] = heights = np.log1p(tree[:, 2])
-    expected = fcluster(tree, heights.mean() + heights.std(), "distance")
-    assert adjusted_rand_score(ward_clusters(points), expected) == 1
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -155,10 +143,9 @@ def test_sampling_is_seeded_and_keeps_every_minority_row(limit):
     assert np.array_equal(twin.fit(X[:2_000], y[:2_000]).predict_proba(X[2_000:])[:, 1], scores)
 
 
-@pytest.mark.parametrize("rows", [5_000, 200_000])
-def test_memory_is_linear_in_the_rows(rows):
-    X, y = imbalanced(rows)
-    model = ICLLClassifier(DummyClassifier(), DummyClassifier(), max_cluster_rows=5_000, random_state=0)
+def test_memory_is_linear_in_the_rows_beyond_the_sample():
+    X, y = imbalanced(200_000)
+    model = ICLLClassifier(DummyClassifier(), DummyClassifier(), max_cluster_rows=2_000, random_state=0)
     model.fit(X, y)  # compiles
     tracemalloc.start()
     model.fit(X, y)

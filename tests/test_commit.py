@@ -15,21 +15,23 @@ from tests.streams import InProcess, WatchedBroker
 
 STEPS = {
     "sending the scores": (WatchedBroker, "send", BrokerError("refused")),
-    "storing the transactions": (ledger.SqlLedger, "write", sqlite3.OperationalError("database or disk is full")),
+    "storing the transactions": (
+        ledger.SqlLedger,
+        "write",
+        sqlite3.OperationalError("database or disk is full"),
+    ),
     "the acknowledgement": (WatchedBroker, "flush", BrokerError("timed out")),
     "advancing the offsets": (offsets.Offsets, "advance", offsets.Fenced("taken over")),
     "appending the lesson": (journal.Journal, "append", sqlite3.OperationalError("disk I/O error")),
     "the end of the transaction": (durable.Durable, "seal", StorageError("connection lost")),
     "writing a checkpoint": (checkpoints.os, "fsync", OSError(errno.ENOSPC, "No space left on device")),
-    "registering a checkpoint": (checkpoints.Checkpoints, "register", sqlite3.OperationalError("disk I/O error")),
+    "registering a checkpoint": (
+        checkpoints.Checkpoints,
+        "register",
+        sqlite3.OperationalError("disk I/O error"),
+    ),
     "telling the group": (WatchedBroker, "commit", BrokerError("coordinator gone")),
 }
-
-
-def learned(service):
-    """Transactions and frauds, as the category counts and the window have them."""
-    window = service.detector.model.window.rows
-    return service.detector.model.rows, int((window.status == 1).sum()), int(service.service.monitor().snapshot().cohorts.frauds.sum())
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -54,7 +56,7 @@ def test_a_failure_in(step, payments, tmp_path, monkeypatch):
         service.until(lambda: service.counts["recoveries"] and service.service.vitals.health() == "ok")
         service.feed()
     assert {score["id"] for score in service.published("scores")} == set(payments.id[:6_001])
-    assert learned(service) == (6_001, rows.fraud.sum(), rows.fraud.sum())
+    assert streams.remembered(tmp_path) == (6_001, 6_000, rows.fraud.sum())
 
 
 def test_offsets_never_pass_an_unacknowledged_score(payments, tmp_path, monkeypatch):

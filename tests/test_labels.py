@@ -75,7 +75,11 @@ def test_the_latest_dated_label_wins_in_any_order(service):
 def test_a_null_label_never_matures(service):
     service.feed([payment("a", 0)], [label("a", None)])
     service.feed([payment("b", 1), payment("c", 3.5)])
-    assert (status(service, "a"), service.counts["labels_null"], service.counts["matured"]) == (Status.VOID, 1, 0)
+    assert (status(service, "a"), service.counts["labels_null"], service.counts["matured"]) == (
+        Status.VOID,
+        1,
+        0,
+    )
 
 
 def test_unknown_ids_and_old_transactions_are_given_up_after_retention(service):
@@ -88,7 +92,9 @@ def test_unknown_ids_and_old_transactions_are_given_up_after_retention(service):
 
 
 def test_an_id_is_the_same_as_a_number_and_as_text(service):
-    service.feed([payment(17, 0), payment("18", 0), payment(19.0, 0)], [label("17", 1), label(18, 1), label(19, 1)])
+    service.feed(
+        [payment(17, 0), payment("18", 0), payment(19.0, 0)], [label("17", 1), label(18, 1), label(19, 1)]
+    )
     service.feed([payment("later", 1)])
     assert service.counts["labels_learned"] == 3
 
@@ -114,6 +120,8 @@ def test_a_label_moves_the_next_score_without_a_refresh(tmp_path, payments, says
         odd = sent[-1] | {"amount": 2.0, "category": "digital" if says == 0 else "fuel", "country": "US"}
         before = service.feed([odd | {"id": f"odd{i}", "card": None, "merchant": None} for i in range(3)])[-1]
         service.feed(labels=[label(f"odd{i}", says) for i in range(3)])
-        (after,) = service.feed([odd | {"id": "next", "card": None, "merchant": None, "time": odd["time"] + 1}])
+        (after,) = service.feed(
+            [odd | {"id": "next", "card": None, "merchant": None, "time": odd["time"] + 1}]
+        )
     assert after["model_version"] == before["model_version"]
     assert (after["score"] / before["score"]) ** (1 if says else -1) > 1.02

@@ -39,7 +39,11 @@ def test_it_catches_fraud_with_scores_that_are_probabilities(scored):
 
 
 def test_it_raises_no_alert_while_warming_up(scored):
-    assert scored.warming_up.iloc[0] and scored.warming_up.is_monotonic_decreasing and not scored.warming_up.iloc[-1]
+    assert (
+        scored.warming_up.iloc[0]
+        and scored.warming_up.is_monotonic_decreasing
+        and not scored.warming_up.iloc[-1]
+    )
     assert not scored.alert[scored.warming_up].any()
 
 
@@ -49,12 +53,15 @@ def test_a_seed_fixes_the_scores(payments, scored, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("delay", "only_fraud", "day"), [((DAY, DAY), False, 7.3), ((DAY, 4 * DAY), True, 9.6), ((0.0, 0.0), False, 5.5)]
+    ("delay", "only_fraud", "day"),
+    [((DAY, DAY), False, 7.3), ((DAY, 4 * DAY), True, 9.6), ((0.0, 0.0), False, 5.5)],
 )
 def test_no_score_depends_on_a_label_from_its_future(payments, tmp_path, delay, only_fraud, day):
     cut = START + day * DAY
     flipped = payments.assign(fraud=payments.fraud ^ (payments.time >= cut))
-    one, other = (backtest(f, tmp_path, ROLES, delay, only_fraud, maturity=2 * DAY)[0] for f in (payments, flipped))
+    one, other = (
+        backtest(f, tmp_path, ROLES, delay, only_fraud, maturity=2 * DAY)[0] for f in (payments, flipped)
+    )
     before = payments.time <= cut + delay[0]
     assert one.score[before].equals(other.score[before]) and one.alert[before].equals(other.alert[before])
     assert not one.score[~before].equals(other.score[~before])
@@ -100,7 +107,16 @@ def test_degenerate_streams_get_sound_scores(x, fraud, tmp_path, monkeypatch):
 def test_id_label_and_time_are_never_features(payments, tmp_path):
     run = backtest(payments[:500], tmp_path, replace(ROLES, ignore=("country",)))[1]
     subjects = {feature.subject for feature in run.pipeline.detector.featurizer.features}
-    assert subjects == {"hour", "weekday", "card", "merchant", "card and merchant", "amount", "category", "channel"}
+    assert subjects == {
+        "hour",
+        "weekday",
+        "card",
+        "merchant",
+        "card and merchant",
+        "amount",
+        "category",
+        "channel",
+    }
 
 
 def test_the_window_and_the_histories_are_bounded(payments, tmp_path):
@@ -145,4 +161,6 @@ def test_figures_agree_with_scikit_learn_even_on_ties(seed):
     rng = np.random.default_rng(seed)
     fraud = rng.random(500) < 0.1
     score = (rng.random(500) + 0.3 * fraud).round(1)
-    assert ranking_figures(fraud, score) == pytest.approx((average_precision_score(fraud, score), roc_auc_score(fraud, score)))
+    assert ranking_figures(fraud, score) == pytest.approx(
+        (average_precision_score(fraud, score), roc_auc_score(fraud, score))
+    )

@@ -50,7 +50,10 @@ def test_a_restart_changes_nothing(state, payments):
     first, rows = train(state, payments[:8_000]), streams.transactions(payments[8_000:8_010])
     with InProcess(state, first.broker).running() as second:
         assert memory(second) == memory(first)
-        features = np.tile(first.detector.model.fit.layers.typical, (50, 1)) * np.linspace(0.1, 3, 50, dtype="f4")[:, None]
+        features = (
+            np.tile(first.detector.model.fit.layers.typical, (50, 1))
+            * np.linspace(0.1, 3, 50, dtype="f4")[:, None]
+        )
         scores = [each.detector.model.score(features, np.ones(50))[0].tolist() for each in (first, second)]
         assert scores[0] == scores[1]
         assert not any(score["warming_up"] for score in second.feed(rows))
@@ -74,7 +77,9 @@ def refusal(state, broker=None, **options):
 
 def test_it_never_starts_afresh_in_silence(folder, payments):
     train(folder, payments[:8_000])
-    assert "--entity card --entity merchant, not --entity card" in refusal(folder, roles=replace(ROLES, entity=("card",)))
+    assert "--entity card --entity merchant, not --entity card" in refusal(
+        folder, roles=replace(ROLES, entity=("card",))
+    )
     assert "not --amount price" in refusal(folder, roles=replace(ROLES, amount="price"))
     assert "hash key is not this state's" in refusal(replace(folder, hash_key="another"))
     assert "no longer holds offset 8000 of transactions partition 0" in refusal(folder)
@@ -113,7 +118,9 @@ def test_entities_are_nowhere_in_the_clear(tmp_path, payments, caplog):
     assert "reasons" in published
     assert all(b"49290000" not in text for text in (stored, published.encode(), caplog.text.encode()))
     assert b"held-elsewhere" not in stored
-    assert {stat.S_IMODE(path.stat().st_mode) & 0o77 for path in (state.state_dir, *state.state_dir.iterdir())} == {0}
+    assert {
+        stat.S_IMODE(path.stat().st_mode) & 0o77 for path in (state.state_dir, *state.state_dir.iterdir())
+    } == {0}
     assert "set STREAM_ICLL_HASH_KEY" in refusal(replace(state, hash_key=None))
 
 
@@ -145,7 +152,10 @@ def test_a_rollback_takes_bad_labels_out_of_a_running_service(state, payments, t
         assert not version < service.detector.model.version <= poisoned
         probe = streams.transactions(payments[9_000:9_500])
         assert np.mean([score["score"] for score in service.feed(probe)]) < 0.04
-        assert service.detector.featurizer.histories.table.values.view(MEMORY)["frauds_long"].sum() <= 2 * good.fraud.sum()
+        assert (
+            service.detector.featurizer.histories.table.values.view(MEMORY)["frauds_long"].sum()
+            <= 2 * good.fraud.sum()
+        )
 
         service.feed(labels=streams.labels(payments[:9_000], delay=0))
         assert len(memory(service)[1]) == payments.fraud[:9_000].sum()
@@ -154,8 +164,12 @@ def test_a_rollback_takes_bad_labels_out_of_a_running_service(state, payments, t
 def test_frozen_learning_keeps_labels_until_it_is_resumed(state, payments):
     with InProcess(state).running() as service, open_store(state) as store:
         versions.freeze(store, True)
-        scores = service.feed(streams.transactions(payments[:5_000]), streams.labels(payments[:4_000], delay=0))
-        assert len(scores) == 5_000 and service.counts["labels_learned"] == service.detector.model.version == 0
+        scores = service.feed(
+            streams.transactions(payments[:5_000]), streams.labels(payments[:4_000], delay=0)
+        )
+        assert (
+            len(scores) == 5_000 and service.counts["labels_learned"] == service.detector.model.version == 0
+        )
         versions.freeze(store, False)
         service.until(lambda: service.counts["labels_learned"] == 4_000 and service.detector.model.version)
 

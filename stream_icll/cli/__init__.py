@@ -1,5 +1,7 @@
 """The command line. Each command imports its machinery when it runs, so that help is instant."""
 
+import atexit
+import gc
 import sys
 
 import click
@@ -30,6 +32,10 @@ for each in (
 
 
 def main() -> None:
+    # Batches make many short-lived objects and no cycles, and a refresh must not wait long for the GIL.
+    gc.set_threshold(200_000, 20, 20)
+    sys.setswitchinterval(0.0005)
+    atexit.register(gc.freeze)  # spares a last sweep of everything
     try:
         sys.exit(cli(prog_name="stream-icll", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -25,9 +25,7 @@ def replay(
     client = client_for(kafka)
     with open_history(files, roles, source, tell=tell) as history, progress("Sending", history.rows) as bar:
         timeline = Timeline(label_delay(source, history.span, tell), source.only_fraud_labels, pace.seed)
-        sending = Replay(
-            history, timeline, roles, kafka, history.id_prefix, pace.speed
-        )
+        sending = Replay(history, timeline, roles, kafka, history.id_prefix, pace.speed)
         for count in sending.run(client):
             bar.update(count)
     if as_json:

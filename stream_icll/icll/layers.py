@@ -20,7 +20,9 @@ from stream_icll.jit import jit
 from stream_icll.plain import Plain
 from stream_icll.settings import Cost, LearnerName, Loss, ModelSettings, Sampler
 
-CLUSTERED = (1000, 500)  # most legitimate rows and frauds in Ward's sample
+CLUSTERED = (700, 300)  # most legitimate rows and frauds in Ward's sample
+
+THINNED = 6_000  # rows that layer 1 is fitted on, of each kind: easy, borderline and fraud
 
 Choice = base.Classifier | LearnerName | None
 Classifiers = tuple[Choice, Choice]
@@ -38,6 +40,13 @@ def _multiply(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.nda
     against_first, against_second = np.exp(-first), np.exp(-second)
     against = against_first + against_second + against_first * against_second
     return -np.log(np.minimum(against + 1e-13, 1e13)), 1 / (1 + against_first), 1 / (1 + against_second)
+
+
+def _thinned(rows: Rows, borderline: np.ndarray, rng: np.random.Generator) -> Rows:
+    """Layer 1's rows. Its question is the simpler one, so the window's full detail is left to layer 2."""
+    kind = borderline.astype(np.intp) + rows.target
+    chance = np.minimum(1, THINNED / np.bincount(kind).clip(1))[kind]
+    return Rows.of(rows, target=borderline, weight=rows.weight / chance)[rng.random(len(rows)) < chance]
 
 
 class Layers:
@@ -83,7 +92,7 @@ class Layers:
         if self.first:
             self.clusters = Clusters.fit(self.space.points(sample.features), sample.target)
             borderline = self._borderline(rows)
-            self.first.fit(Rows.of(rows, target=borderline), edges, self.space, features, rng)
+            self.first.fit(_thinned(rows, borderline, rng), edges, self.space, features, rng)
             rows = rows[borderline]
         self.second.fit(rows, edges, self.space, features, rng)
 

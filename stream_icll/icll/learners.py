@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from stream_icll.icll.bins import to_bins
 from stream_icll.icll.leaves import LeafLearner
-from stream_icll.imbalance.losses import Focal, all_slopes
+from stream_icll.imbalance.losses import Focal
 from stream_icll.imbalance.samplers import Rows, whole
 from stream_icll.plain import Plain
 from stream_icll.settings import LearnerName
@@ -39,11 +39,12 @@ class RiverLearner:
 
     def __init__(self, classifier: base.Classifier, loss: Focal) -> None:
         self.classifier, self.loss = classifier.clone(), loss
+        self._shift = 0.0
 
     def margin(self, features: np.ndarray) -> np.ndarray:
         # An untrained tree predicts {}.
         chances = [self.classifier.predict_proba_one(x).get(True, 0.0) for x in self._inputs(features)]
-        return logit(np.clip(chances, 1e-4, 1 - 1e-4))
+        return logit(np.clip(chances, 1e-4, 1 - 1e-4)) + self._shift
 
     def successor(self) -> "RiverLearner":
         return RiverLearner(self.classifier, self.loss)
@@ -54,12 +55,15 @@ class RiverLearner:
         rows = rows[rng.permutation(np.repeat(np.arange(len(rows)), whole(rows.weight, rng)))]
         for part in np.array_split(np.arange(len(rows)), 20):
             self.learn(Rows.of(rows[part], weight=np.ones(len(part))), rng)
+        # One pass leaves each successor off by a different amount, which would make scores jump at a refresh.
+        rows = rows[: MOST_LESSONS // 3]
+        self._shift = Focal().best_shift(rows.target, self.margin(rows.features), np.ones(len(rows)))
 
     def learn(self, rows: Rows, rng: np.random.Generator) -> None:
         """Weights become repeats, because several of river's classifiers accept a weight and ignore it."""
         if self.loss != Focal():
             margin = self.margin(rows.features)
-            wanted, plain = (all_slopes(loss, rows.target, margin)[0] for loss in (self.loss, Focal()))
+            wanted, plain = (loss.slopes(rows.target, margin)[0] for loss in (self.loss, Focal()))
             rows = rows.scaled(wanted / plain)
         rows = rows[np.repeat(np.arange(len(rows)), whole(np.minimum(rows.weight, 100), rng))]
         for x, target in zip(self._inputs(rows.features), rows.target.tolist(), strict=True):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from math import exp
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from river import linear_model, optim
 
 from stream_icll.icll.bins import to_bins
 from stream_icll.icll.trees import LEAVES, Trees, boost, no_trees
-from stream_icll.imbalance.losses import Focal, all_slopes, slopes, value
+from stream_icll.imbalance.losses import SUREST, Focal, slope
 from stream_icll.imbalance.samplers import Rows
 from stream_icll.plain import Plain
 
@@ -20,7 +21,8 @@ FADE = 0.8  # what each older generation keeps of its say; the new one makes up 
 RATE, RIDGE = 0.1, 5.0
 COLUMNS = 0.35  # the share of the features that one tree may split on
 STEP = 0.1  # the learning rate between refreshes
-SLIGHT = 0.05  # smaller gradients are applied at this size, and that much less often
+SLIGHT = 0.02  # steps that would move the log-odds by less are taken at this size, and that much less often
+MOST_PULL = 10.0  # of one example, however many transactions it stands for
 
 
 class _RiverLoss(optim.losses.BinaryLoss):
@@ -28,10 +30,10 @@ class _RiverLoss(optim.losses.BinaryLoss):
         self.loss = loss
 
     def __call__(self, y_true: Any, y_pred: Any) -> Any:
-        return value(self.loss, bool(y_true), y_pred)
+        return self.loss.value(bool(y_true), y_pred)
 
     def gradient(self, y_true: Any, y_pred: Any) -> Any:
-        return slopes(self.loss, bool(y_true), y_pred)[0]
+        return slope(*self.loss, bool(y_true), exp(min(y_pred, SUREST)))[0]
 
 
 @dataclass
@@ -53,50 +55,38 @@ class LeafLearner:
         self.trees = self.trees[-GENERATION * (GENERATIONS - 1) :]
         self.trees.value *= FADE
         margin = self.trees.margin(rows.features)
-        common, rare = rows.totals() + 0.5
-        self.intercept = float(np.log(rare / common) - np.average(margin, weights=rows.weight))
-        for _ in range(8):
-            gradient, curvature = all_slopes(self.loss, rows.target, margin + self.intercept)
-            self.intercept -= float(
-                np.clip((gradient * rows.weight).sum() / ((curvature * rows.weight).sum() + 1), -2, 2)
-            )
+        self.intercept = self.loss.best_shift(rows.target, margin, rows.weight)
         if len(varied):
             count = GENERATION * (1 if len(self.trees) else 2)
             width = max(8, int(len(varied) * COLUMNS) // 8 * 8)  # whole vector registers
             columns = rng.permuted(np.tile(varied, (count, 1)), axis=1)[:, :width].copy()
-            margin += self.intercept
+            odds = np.exp(np.clip(margin + self.intercept, -SUREST, SUREST))
             feature, edge, *leaves = boost(
-                bins, rows.target, rows.weight, margin, self.loss, columns, RATE, RIDGE, rng
+                bins, rows.target, rows.weight, odds, self.loss, columns, RATE, RIDGE, rng
             )
             self.trees = Trees.concat([self.trees, Trees(feature, edges[feature, edge], *leaves)])
 
     def learn(self, rows: Rows, rng: np.random.Generator) -> None:
         """Take one gradient step per example on the newest generation's leaves."""
-        margin = self.margin(rows.features)
-        gradient, curvature = all_slopes(self.loss, rows.target, margin)
-        chance = np.minimum(1, np.abs(gradient) * rows.weight / SLIGHT)
-        chance[rows.target & (chance > 0.1)] = 1
-        taken = rng.random(len(rows)) < chance
-        newest = self.trees[-GENERATION:]
-        if not (taken.any() and len(newest)):
-            return
-        leaves = newest.leaves(rows.features[taken]) + LEAVES * np.arange(len(newest))
-        weight, values, mass = rows.weight[taken] / chance[taken], newest.value.ravel(), newest.mass.ravel()
-        np.add.at(mass, leaves, (curvature[taken] * weight)[:, None])
+        newest, margin = self.trees[-GENERATION:], self.margin(rows.features)
+        leaves = newest.leaves(rows.features) + LEAVES * np.arange(len(newest))
+        values, mass = newest.value.ravel(), newest.mass.ravel()
+        gradient, curvature = self.loss.slopes(rows.target, margin) * rows.weight
+        mass += np.bincount(leaves.ravel(), curvature.repeat(len(newest)), len(mass))
         # Inputs of 1/sqrt(mass) make the steps Newton's: a leaf that has seen little moves a lot.
         scale = mass**-0.5
+        inputs = scale[leaves]
+        chance = np.minimum(1, STEP * np.abs(gradient) * (inputs**2).sum(axis=1) / SLIGHT)
+        if not (taken := np.flatnonzero(rng.random(len(rows)) < chance)).size:
+            return
         # The regression starts from the leaf values by learning only its change to them, which is added back.
         model = linear_model.LogisticRegression(
-            optim.SGD(STEP), _RiverLoss(self.loss), intercept_lr=0, clip_gradient=4
+            optim.SGD(STEP), _RiverLoss(self.loss), intercept_lr=0, clip_gradient=MOST_PULL
         )
-        examples = (
-            leaves.tolist(),
-            scale[leaves].tolist(),
-            margin[taken].tolist(),
-            rows.target[taken].tolist(),
-        )
-        for at, inputs, model.intercept, target, w in zip(*examples, weight.tolist(), strict=True):
-            model.learn_one(dict(zip(at, inputs, strict=True)), target, w=w)
+        examples = (column[taken].tolist() for column in (leaves, inputs, margin, rows.target))
+        weights = (rows.weight[taken] / chance[taken]).tolist()
+        for at, x, model.intercept, target, weight in zip(*examples, weights, strict=True):
+            model.learn_one(dict(zip(at, x, strict=True)), target, w=weight)
         change = model.weights
         moved = np.fromiter(change, np.intp, len(change))
         values[moved] += np.fromiter(change.values(), float, len(change)) * scale[moved]

@@ -10,11 +10,12 @@ import numpy as np
 
 from stream_icll.columns import Columns
 from stream_icll.icll.bins import BINS
-from stream_icll.imbalance.losses import Focal, slopes
+from stream_icll.imbalance.losses import Focal, fill_slopes
 from stream_icll.jit import jit
 
 DEPTH = 6
 LEAVES = 1 << DEPTH
+DRAWN = 4_000  # rows on which a tree's splits are sought
 BLOCK = 256  # rows scored together
 
 
@@ -128,7 +129,7 @@ def boost(
     bins: np.ndarray,
     target: np.ndarray,
     weight: np.ndarray,
-    margin: np.ndarray,
+    odds: np.ndarray,
     loss: Focal,
     columns: np.ndarray,
     rate: float,
@@ -144,11 +145,13 @@ def boost(
     pull, mass = np.empty(len(bins)), np.empty(len(bins))
     drawn_bins, drawn = np.empty((len(bins), width), np.uint8), np.empty((2, len(bins)), np.float32)
     for tree in range(count):
+        fill_slopes(loss, target, odds, pull, mass)
+        error = 1e-12
         for i in range(len(bins)):
-            gradient, curvature = slopes(loss, target[i], margin[i])
-            pull[i], mass[i] = -gradient * weight[i], curvature * weight[i]
+            pull[i], mass[i] = -pull[i] * weight[i], mass[i] * weight[i]
+            error += abs(pull[i])
         # Splits are sought on rows drawn in proportion to their error; most rows have next to none.
-        size, certain, due = 0, np.abs(pull).sum() / min(len(bins), 4_000) + 1e-12, rng.random()
+        size, certain, due = 0, error / min(len(bins), DRAWN), rng.random()
         for i in range(len(bins)):
             chance = min(1.0, abs(pull[i]) / certain)
             due += chance
@@ -169,6 +172,7 @@ def boost(
             pulls[leaf[i]] += pull[i]
             masses[leaf[i]] += mass[i]
         value[tree] = rate * np.minimum(np.maximum(pulls / masses, -4), 4)
+        factor = np.exp(value[tree])
         for i in range(len(bins)):
-            margin[i] += value[tree, leaf[i]]
+            odds[i] *= factor[leaf[i]]
     return feature, edges, value, evidence

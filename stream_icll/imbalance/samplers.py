@@ -97,7 +97,8 @@ class Synthesiser:
         """ADASYN makes more rows where a rare one is surrounded by common ones."""
         if self._index is None:
             return np.ones(len(ranks))
-        nearest = self._index.query(ranks, range(1, min(NEIGHBOURS + 1, self._index.n) + 1))[1]
+        # The nearest is left out, because at a refresh it is the row itself.
+        nearest = self._index.query(ranks, range(2, min(NEIGHBOURS + 1, self._index.n) + 1))[1]
         return (~self._target[nearest]).mean(axis=1) + 0.01
 
     def make(self, rare: Rows, ranks: np.ndarray, gain: float, rng: np.random.Generator) -> Rows:

@@ -16,7 +16,7 @@ Health = Literal["starting", "stuck", "no_broker", "not_ready", "ok"]
 STUCK_AFTER = 60.0
 SAMPLE_SECONDS, MOST_SAMPLES = 2.0, 1_800
 SAMPLE = ("time", "throughput", "lag", "latency", "worst_latency")
-LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
 class Vitals:

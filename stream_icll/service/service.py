@@ -68,6 +68,11 @@ class Service:
             outbox = Outbox(
                 stack.enter_context(closing(self.client.sender())), kafka, durable.cells.roles, partitions
             )
+            log.info(
+                "Joining group %s with %d transactions behind it",
+                kafka.group,
+                durable.pipeline.detector.model.rows,
+            )
             source = stack.enter_context(closing(self.client.source(inputs)))
             incumbent = bool(self.worker and self.worker.incumbent)
             self.worker = worker = Worker(

@@ -28,6 +28,7 @@ BEHIND = 2 * LARGEST_STEP  # transactions waiting, from which the service is cat
 SHARED_STEP = (
     1_024  # labels wait for the slowest worker, so workers that catch up together take shorter steps
 )
+QUEUED = 256  # transactions waiting, from which a worker keeps in step with the others
 IDLE = 0.5  # seconds between turns, with nothing to read
 
 
@@ -51,7 +52,8 @@ class Worker:
         self._frontier = self._others = -np.inf
         self._stride = 0.0  # of event time, in the last step
         self._unfinished = False  # labels or maturities are left over for another step
-        self._heard = self._told_group = time.monotonic()
+        self._broker_ok = True
+        self._heard = self._others_moved = self._told_group = time.monotonic()
         if self.durable.extras:
             self.vitals.resume(self.durable.extras["vitals"])
 
@@ -107,8 +109,7 @@ class Worker:
         behind, frozen = feed.backlog() > BEHIND, detector.frozen
         with store.database.transaction():
             incidents = self.durable.catch_up()
-            self._others = store.offsets.frontier_of_others(self.settings.transactions_topic)
-            ahead = behind and feed.frontier() > self._others + self._stride
+            ahead = self._is_ahead(feed, behind)
             intake = None if ahead else feed.take(lambda times: self._room(times, behind))
             if intake or self._unfinished or frozen != detector.frozen:
                 intake = intake or Intake(Messages.empty(), Messages.empty(), {})
@@ -125,6 +126,15 @@ class Worker:
         if ahead:
             time.sleep(0.003)
         return ahead or self._unfinished or bool(intake and feed.lag())
+
+    def _is_ahead(self, feed: Feed, behind: bool) -> bool:
+        """Whether to let other workers catch up, so that histories are built in order and labels need not wait."""
+        others = self.durable.store.offsets.frontier_of_others(self.settings.transactions_topic)
+        if others != self._others:
+            self._others, self._others_moved = others, time.monotonic()
+        # Live scoring does not wait for a worker that may be dead.
+        patient = behind or (feed.backlog() > QUEUED and time.monotonic() - self._others_moved < 1)
+        return patient and feed.frontier() > others + self._stride
 
     def _room(self, times: np.ndarray, behind: bool) -> int:
         room = self.durable.pipeline.detector.room(times, wait=behind)
@@ -150,7 +160,7 @@ class Worker:
         # 2. Send, and store the transactions while the scores are on their way.
         self.outbox.scores(messages, step.answers, reasons)
         if len(messages):
-            self.vitals.step(len(messages), time.monotonic() - messages.received.mean())
+            self.vitals.step(len(messages), time.monotonic() - messages.received.min())
         self._publish(incidents + pipeline.watch(step.lesson))
         self.durable.ledger.write()
 
@@ -179,7 +189,7 @@ class Worker:
                 if not warned:
                     log.warning("Kafka is not acknowledging scores; waiting for it")
                 warned = True
-                self.vitals.beat(broker_ok=False, ready=False, lag=self._feed.lag() if self._feed else 0)
+                self.vitals.beat(broker_ok=False, ready=False, lag=self._lag())
 
     def _publish(self, incidents: list[Incident]) -> None:
         """Every worker sees every incident, and the one with the first partition tells of it."""
@@ -222,12 +232,20 @@ class Worker:
             self.vitals.gauge("frozen", detector.frozen)
             self.vitals.gauge("warming_up", detector.model.warming_up)
         if heard:
-            self._heard = now
+            self._heard, self._broker_ok = now, True
         elif now - self._heard > TIMEOUT and self._assigned:
-            self.source.earliest(
-                self._assigned[:1]
-            )  # a quiet topic and a lost broker look alike, until asked
-            self._heard = now
-        self.vitals.beat(
-            broker_ok=True, ready=self._feed is not None, lag=self._feed.lag() if self._feed else 0
-        )
+            self._ask_after_broker()
+        self.vitals.beat(broker_ok=self._broker_ok, ready=self._feed is not None, lag=self._lag())
+
+    def _ask_after_broker(self) -> None:
+        """A quiet topic and a lost broker look alike, until asked. The client reconnects by itself."""
+        try:
+            self.source.earliest(self._assigned[:1])
+            self._heard, self._broker_ok = time.monotonic(), True
+        except BrokerError as error:
+            if self._broker_ok:
+                log.error("%s; waiting for it", error)
+            self._broker_ok = False
+
+    def _lag(self) -> int:
+        return self._feed.lag() if self._feed else 0

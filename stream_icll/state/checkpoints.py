@@ -35,9 +35,13 @@ def worth_keeping(checkpoints: list[Checkpoint], retention: float) -> list[Check
     A bad label file makes many versions at once. They are short-lived, so they go before the one that preceded them.
     """
     now = checkpoints[-1].time
-    versions = [each for each in earliest_by_version(checkpoints) if each.time >= now - min(OLDEST, retention)]
+    versions = [
+        each for each in earliest_by_version(checkpoints) if each.time >= now - min(OLDEST, retention)
+    ]
     while len(versions) > VERSIONS:
-        served = {this: (after.time - this.time) / (now - this.time + 1) for this, after in pairwise(versions[:-2])}
+        served = {
+            this: (after.time - this.time) / (now - this.time + 1) for this, after in pairwise(versions[:-2])
+        }
         versions.remove(min(served, key=served.__getitem__))
     return sorted({*checkpoints[-NEWEST:], *versions}, key=lambda checkpoint: checkpoint.step)
 

@@ -94,15 +94,20 @@ def _typed(text: str) -> Any:
 
 class PythonSource(ConsumerRebalanceListener):
     def __init__(self, consumer: KafkaConsumer, topics: Sequence[str]) -> None:
-        self._consumer, self._rebalances, self._seen = consumer, 0, 0
+        self._consumer, self._rebalances, self._seen, self._joining = consumer, 0, 0, True
         consumer.subscribe(list(topics), listener=self)
+        with _explained("Kafka does not answer"):
+            consumer.topics()  # a leader that learns of the topics only after assigning them has to join twice
 
     # These run on the client's I/O thread, where nearly nothing may be called.
     def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
-        pass
+        self._joining = True
+        # kafka-python 3.0 forgets a join that new metadata set off, if it ends between two polls, and then never
+        # fetches again. Asking for the join outright makes it remember.
+        self._consumer._coordinator.request_rejoin()
 
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
-        self._rebalances += 1
+        self._rebalances, self._joining = self._rebalances + 1, False
 
     def reassigned(self) -> list[Partition] | None:
         seen, self._seen = self._seen, self._rebalances
@@ -111,6 +116,8 @@ class PythonSource(ConsumerRebalanceListener):
     def poll(self, timeout: float) -> dict[Partition, list[Record]]:
         with _explained("Reading from Kafka failed"):
             polled = self._consumer.poll(timeout * 1000, MOST_POLLED)
+            if self._joining and not polled:  # a join that ends between two polls is thrown away, and begun again
+                polled = self._consumer.poll(1_000, MOST_POLLED)
         return {partition: list(map(_as_record, records)) for partition, records in polled.items()}
 
     # A rebalance can take a partition away at any moment. `reassigned` then reports it, and all starts over.

@@ -1,0 +1,20 @@
+FROM python:3.11.13-slim-bookworm
+
+ENV PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/home/detector/compiled
+RUN useradd --create-home --uid 10001 detector && install -d -o detector -m 700 /state
+
+WORKDIR /app
+COPY pyproject.toml constraints.txt README.md ./
+COPY stream_icll stream_icll
+RUN pip install --no-cache-dir --constraint constraints.txt '.[avro,confluent,postgres]'
+COPY producers producers
+
+USER detector
+# Compiles the numeric loops now, rather than at every start.
+RUN stream-icll demo --seconds 1 --http off
+
+VOLUME /state
+EXPOSE 8080
+HEALTHCHECK --interval=10s --start-period=60s \
+    CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8080/readyz')"]
+CMD ["stream-icll", "serve", "--state-dir", "/state", "--http", "0.0.0.0:8080"]

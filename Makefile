@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint docs bench bench-quality bench-endurance
+
+demo: .venv/installed
+	$(BIN)/stream-icll demo
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+docs: .venv/dev
+	$(BIN)/python -m tests.settings_page > docs/settings.md
+
+# The benchmarks need YARDSTICK: see docs/results.md.
+bench: .venv/bench .venv-quix/installed
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.clustering
+	QUIX_PYTHON=.venv-quix/bin/python $(BIN)/python -m benchmarks.service
+
+bench-quality: .venv/bench
+	$(BIN)/python -m benchmarks.quality
+
+bench-endurance: .venv/bench
+	$(BIN)/python -m benchmarks.endurance
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/dev: .venv/installed
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+.venv/bench: .venv/dev
+	$(INSTALL) --editable '.[bench]'
+	touch $@
+
+# Quix Streams pins its own confluent-kafka.
+.venv-quix/installed:
+	$(PYTHON) -m venv .venv-quix
+	.venv-quix/bin/python -m pip install --quiet 'quixstreams==3.28.*' 'river==0.28.*'
+	touch $@

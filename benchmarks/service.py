@@ -1,0 +1,191 @@
+"""`serve` and `replay` beside their peers, on one broker process. QUIX_PYTHON names the peer's interpreter."""
+
+import csv
+import json
+import os
+import subprocess
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import kafka
+import numpy as np
+import pandas as pd
+import psutil
+from sklearn.metrics import average_precision_score
+
+from benchmarks.reference import STREAMS, flags
+from tests import rig
+
+BACKLOG, LIVE, RATE = 600_000, 60_000, 2_000
+
+
+def precision(rows: pd.DataFrame, records: list) -> float:
+    """On the last quarter of the rows."""
+    scores = {int(each["id"]): each["score"] for each in (json.loads(record.value) for record in records)}
+    last = rows[-len(rows) // 4 :]
+    return average_precision_score(last.TX_FRAUD, last.TRANSACTION_ID.map(scores))
+
+
+def messages(rows: pd.DataFrame) -> list[tuple[str, bytes, bytes]]:
+    """Topic, key and value of the transactions, and of their labels a week later, in time order."""
+    known = (pd.to_datetime(rows.TX_DATETIME) + pd.Timedelta(days=7)).astype(str)
+    labels = pd.DataFrame({"id": rows.TRANSACTION_ID, "label": rows.TX_FRAUD, "time": known})
+    labels, payments = labels[known <= rows.TX_DATETIME.max()], rows.drop(columns="TX_FRAUD")
+    timed = [
+        (each["TX_DATETIME"], "transactions", each["CUSTOMER_ID"], each)
+        for each in payments.to_dict("records")
+    ]
+    timed += [(each["time"], "labels", each["id"], each) for each in labels.to_dict("records")]
+    timed.sort(key=lambda each: each[0])
+    return [(topic, str(key).encode(), json.dumps(value).encode()) for _, topic, key, value in timed]
+
+
+def send(cluster: rig.Cluster, sent: list, merged: bool, rate: float | None = None) -> None:
+    import confluent_kafka
+
+    producer = confluent_kafka.Producer(
+        {"bootstrap.servers": cluster.address, "linger.ms": 5 if rate else 50}
+    )
+    start, count = time.monotonic(), 0
+    for topic, key, value in sent:
+        producer.produce("merged" if merged else topic, value, key)
+        producer.poll(0)
+        count += topic == "transactions"
+        if rate and count % 10 == 0:
+            time.sleep(max(0, start + count / rate - time.monotonic()))
+        elif count % 20_000 == 0:
+            producer.flush()
+    producer.flush()
+
+
+@contextmanager
+def started(name: str, cluster: rig.Cluster, folder: str):
+    """Yields the process, and the service if it is ours."""
+    if name == "quix":
+        command = [
+            os.environ["QUIX_PYTHON"],
+            "-Wignore",
+            Path(__file__).with_name("quix_peer.py"),
+            cluster.address,
+            folder,
+        ]
+        with subprocess.Popen(command) as process:
+            try:
+                yield psutil.Process(process.pid), None
+            finally:
+                process.kill()
+    else:
+        where = ["--bootstrap", cluster.address, "--state-dir", folder, "--client", name]
+        with rig.Serving(*where, *STREAMS["handbook"].flags(), *rig.QUICK_GROUP) as service:
+            yield psutil.Process(service.process.pid), service
+
+
+def cpu(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
+def buckets(service: rig.Serving) -> pd.Series:
+    found = {
+        float(k.split('"')[1]): v
+        for k, v in service.metrics().items()
+        if k.startswith("latency_seconds_bucket")
+    }
+    return pd.Series(found)
+
+
+def serve(name: str, rows: pd.DataFrame, sent: list) -> float:
+    """A backlog, then live traffic, then idleness and a restart. Returns transactions per CPU second."""
+    split = [i for i, (topic, _, _) in enumerate(sent) if topic == "transactions"][BACKLOG]
+    quix = name == "quix"
+    out = "quix-scores" if quix else "scores"
+    with rig.tansu() as cluster, tempfile.TemporaryDirectory() as folder:
+        cluster.create(
+            ["merged", "transactions", "labels", out],
+            configs={"retention.ms": "604800000", "retention.bytes": "-1"},
+        )
+        send(cluster, sent[:split], quix)
+        with started(name, cluster, folder) as (process, service):
+            cluster.wait_for(out, BACKLOG, process)
+            speed, megabytes = BACKLOG / cpu(process), process.memory_info().rss / 2**20
+            time.sleep(2)
+            before = service and buckets(service)
+            send(cluster, sent[split:], quix, RATE)
+            scores = cluster.read(out, lambda records: len(records) >= len(rows))
+            inputs = cluster.read(
+                "merged" if quix else "transactions", lambda records: len(records) >= len(rows)
+            )
+            inputs = [record for record in inputs if b"TX_AMOUNT" in record.value]
+            waits = [
+                b.timestamp - a.timestamp for a, b in zip(inputs[BACKLOG:], scores[BACKLOG:], strict=True)
+            ]
+            print(
+                f"serve, {name}: {speed:,.0f} transactions a CPU second, {megabytes:.0f} MB,"
+                f" average precision {precision(rows, scores):.3f}"
+            )
+            if service:
+                share = (buckets(service) - before) / (buckets(service) - before).max()
+                print(f"  live: p99 from receipt to send under {share[share >= 0.99].index[0] * 1000:g} ms")
+                print(
+                    f"  live: from the producer's send to ours, p50 and p99 {np.percentile(waits, [50, 99])} ms"
+                )
+                used = cpu(process)
+                time.sleep(10)
+                print(f"  idle: {(cpu(process) - used) / 10:.1%} of a core")
+        if service:
+            restart(name, cluster, folder, json.loads(inputs[-1].value))
+    return speed
+
+
+def restart(name: str, cluster: rig.Cluster, folder: str, last: dict) -> None:
+    """After `kill -9`, so that there is a journal to replay."""
+    time.sleep(7)  # until the group has given the dead member up
+    cluster.send("transactions", [last | {"TRANSACTION_ID": -1}])
+    start = time.monotonic()
+    with started(name, cluster, folder) as (_, service):
+        service.says("Joining")
+        joining = time.monotonic()
+        service.says("Reading")
+        joining = time.monotonic() - joining
+        service.reaches("transactions", 1)
+        print(
+            f"  restart: first score after {time.monotonic() - start - joining:.1f} s, plus {joining:.1f} s to join"
+        )
+
+
+def replay(path: Path, rows: int) -> None:
+    """Both send the same transactions and labels."""
+    stream = replace(STREAMS["handbook"], path=path)
+    with rig.tansu() as cluster:
+        start = time.perf_counter()
+        rig.run("replay", path, "--bootstrap", cluster.address, *flags(stream), check=True)
+        ours, start = time.perf_counter() - start, time.perf_counter()
+        with closing(kafka.KafkaProducer(bootstrap_servers=cluster.address)) as producer, path.open() as file:
+            for row in csv.DictReader(file):
+                label = {"id": row[stream.id], "label": row.pop(stream.label), "time": row[stream.time]}
+                producer.send("transactions", json.dumps(row).encode(), row["CUSTOMER_ID"].encode())
+                producer.send("labels", json.dumps(label).encode(), label["id"].encode())
+            producer.flush()
+        theirs = time.perf_counter() - start
+    print(f"replay, {rows:,} rows: {ours:.1f} s, plain loop {theirs:.1f} s: {theirs / ours:.1f}x")
+
+
+def main() -> None:
+    rows = pd.read_csv(STREAMS["handbook"].path, nrows=BACKLOG + LIVE)
+    sent = messages(rows)
+    speeds = {
+        name: serve(name, rows, sent)
+        for name in os.environ.get("ONLY", "quix kafka-python confluent").split()
+    }
+    if "quix" in speeds:
+        print(*(f"{name}: {speed / speeds['quix']:.1f}x" for name, speed in speeds.items()), sep="; ")
+        with tempfile.TemporaryDirectory() as folder:
+            for count in (20_000, 200_000):
+                rows[:count].to_csv(path := Path(folder, "rows.csv"), index=False)
+                replay(path, count)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+from stream_icll.durations import DAY
+from stream_icll.features.featurizer import Feature
+from stream_icll.features.histories import FEATURES, Histories, Verdicts
+from stream_icll.features.table import Table
+from stream_icll.features.wording import describe
+
+
+def verdicts(*rows):
+    """Each row is: before, fraud, clean, day. All are on entity 1."""
+    before, fraud, clean, day = np.array(rows, float).reshape(-1, 4).T
+    ones = np.ones(len(rows))
+    entities = np.ones((len(rows), 1), np.uint64)
+    return Verdicts(
+        before.astype("i4"),
+        fraud.astype("i1"),
+        clean.astype("i1"),
+        day * DAY,
+        ones,
+        ones.astype("f4"),
+        entities,
+        entities,
+    )
+
+
+def features(days, amounts, *told):
+    entities = np.ones((len(days), 1), np.uint64)
+    found = Histories(100).advance(
+        entities, np.array(days, float) * DAY, np.array(amounts, float), verdicts(*told)
+    )
+    return dict(zip(FEATURES, found[:, 0].T.tolist(), strict=True))
+
+
+def test_velocity_and_spend():
+    found = features([0, 1, 2, 3, 4], [10, 10, 10, 10, 50])
+    assert found["idle"] == [np.inf, *[DAY] * 4] and found["ratio"][1:] == [1, 1, 1, 5]
+    assert found["count_day"][-1] == pytest.approx(np.exp(-np.arange(5)).sum())
+
+
+def test_one_absurd_amount_does_not_become_the_usual():
+    assert features(range(12), [10] * 10 + [9e11, 10])["usual"][-1] < 11
+
+
+def test_a_label_shows_from_its_row_on_and_a_reversal_takes_it_back():
+    found = features(range(5), [10] * 5, (2, 1, 0, 0), (4, -1, 1, 0))
+    assert found["fraud_run"] == [0, 0, 1, 1, 0] and found["since_fraud"] == [
+        np.inf,
+        np.inf,
+        2 * DAY,
+        3 * DAY,
+        np.inf,
+    ]
+    assert found["fraud_rate"][-1] == pytest.approx(0, abs=1e-9)
+
+
+def test_chargebacks_that_overtake_clean_rows_make_the_same_run():
+    in_order = [(5, 0, 1, 0), (5, 0, 1, 1), (5, 1, 0, 2), (5, 1, 0, 3)]
+    for told in (in_order, in_order[::-1]):
+        found = features(range(6), [10] * 6, *told)
+        assert [found[name][-1] for name in ("fraud_run", "clean_run", "since_run", "since_clean")] == [
+            2,
+            0,
+            3 * DAY,
+            4 * DAY,
+        ]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_table_is_a_dict_that_forgets_the_longest_idle(seed):
+    rng, table, seen = np.random.default_rng(seed), Table(np.zeros(1)), {}
+    for now in range(40):
+        keys = rng.integers(1, 400, 30).astype(np.uint64)
+        rows = table.add(keys)
+        table.values[rows, 0] = now
+        seen |= dict.fromkeys(keys.tolist(), now)
+        table.evict(100)
+        rows, times = table.find(np.array(list(seen), np.uint64)), np.array(list(seen.values()))
+        assert (
+            table.size == (rows >= 0).sum() <= 100
+            and (table.values[rows[rows >= 0], 0] == times[rows >= 0]).all()
+        )
+        assert times[rows < 0].max(initial=0) <= times[rows >= 0].min()
+
+
+@pytest.mark.parametrize("value", [0.0, 2.5, np.inf, np.nan])
+def test_every_history_feature_has_words(value):
+    texts = [describe(Feature("history", "card", aspect), value) for aspect in FEATURES]
+    assert all(text.startswith("this card ") and "nan" not in text for text in texts)
