@@ -34,7 +34,9 @@ def test_it_learns_from_numbers_text_and_gaps_with_any_layers(table, layers):
     for x, fraud in zip(X.to_dict("records"), y, strict=True):
         scores.append(model.predict_proba_one(x)[True])
         model.learn_one(x, fraud)
-    assert not model.warming_up and average_precision_score(y[4_000:], scores[4_000:]) > (0.3 if layers else 0.5)
+    assert not model.warming_up and average_precision_score(y[4_000:], scores[4_000:]) > (
+        0.3 if layers else 0.5
+    )
 
 
 def test_batches_rows_and_a_pickled_copy_agree(table):

@@ -16,8 +16,8 @@ from stream_icll.settings import AlertSettings, Cost, LearnerName, Loss, ModelSe
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_HELD = 1_024  # rows
-SURPRISING = 0.05  # a score from which a legitimate label is learned before the next prediction
+MOST_HELD = 2_048  # rows
+SURPRISING = 0.1  # a label this far from its score is learned before the next prediction
 
 
 class StreamingICLL(base.Classifier):
@@ -94,15 +94,15 @@ class StreamingICLL(base.Classifier):
         if self._urgent:
             self._teach()
         block = self._encoder.read_one(x)
-        score = self._model.score(self._encoder.peek(block), _ONE)[0].item()
+        score = float(self._model.score(self._encoder.peek(block), 1.0)[0])
         self._predicted = dict(x), block, score
         return {False: 1 - score, True: score}
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         fraud, predicted, self._predicted = _is_rare(y), self._predicted, None
-        if self._encoder.admit(x) or not predicted or predicted[0] != x:
-            predicted = x, self._encoder.read_one(x), 1.0
-        self._urgent |= fraud or predicted[2] > SURPRISING
+        if self._encoder.admit(x.keys()) or not predicted or predicted[0] != x:
+            predicted = x, self._encoder.read_one(x), 0.5
+        self._urgent |= abs(fraud - predicted[2]) > SURPRISING
         self._hold(predicted[1], [fraud])
 
     def predict_proba_many(self, X: "pd.DataFrame") -> "pd.DataFrame":
@@ -119,7 +119,7 @@ class StreamingICLL(base.Classifier):
         frauds = list(map(_is_rare, y.tolist()))
         if len(frauds) != len(X):
             raise ValueError(f"X has {len(X)} rows and y has {len(frauds)}")
-        self._encoder.admit(X.columns)
+        self._encoder.admit(set(X.columns))
         block, end = self._encoder.read_many(X), 0
         while end < len(frauds):
             start, end = end, end + MOST_HELD - len(self._labels)
@@ -141,7 +141,7 @@ class StreamingICLL(base.Classifier):
             return
         time = np.arange(model.rows, model.rows + len(fraud), dtype=float)
         key, amount = scramble(time.astype(np.uint64), 1), np.ones(len(time))
-        features = self._encoder.take(Block.concat(held), fraud, time)
+        features = self._encoder.take(held, fraud, time)
         facts = {"key": key, "time": time, "amount": amount, "status": fraud.astype(np.int8), "known": time}
         rows = Judged.of(model.assess(key, features, amount), **facts)
         examples, frauds = (
@@ -150,9 +150,6 @@ class StreamingICLL(base.Classifier):
         )
         model.around(lambda: (rows, examples), Changes.empty(), frauds, time, time[-1] + 1)
         model.refresh(self._encoder.featurizer.features, wait=True, aside=False)
-
-
-_ONE = np.ones(1)
 
 
 def _is_rare(y: Any) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -79,10 +79,11 @@ class Model:
     def warming_up(self) -> bool:
         return self.fit is None or self.fit.frauds < WARM
 
-    def score(self, features: np.ndarray, amount: np.ndarray) -> tuple[np.ndarray, Odds]:
+    def score(self, features: np.ndarray, amount: Any) -> tuple[np.ndarray, Odds]:
+        """Of each row of a matrix, or of a single row."""
         if self.fit is None:
-            rate = np.full(len(features), self.window.fraud_rate)
-            return rate, Odds(rate * np.nan, np.ones(len(rate)), rate)
+            rate = np.full(features.shape[:-1], self.window.fraud_rate)
+            return rate, Odds(rate * np.nan, np.ones_like(rate), rate)
         odds = self.fit.layers.odds(features, amount)
         return self.fit.calibration(odds.margin), odds
 

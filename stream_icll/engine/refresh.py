@@ -24,7 +24,7 @@ class Fit:
     calibration: Calibration
     threshold: float
     frauds: int  # that it was fitted on
-    seconds: float  # of CPU
+    seconds: float
 
 
 def as_rows(examples: Examples, weight: np.ndarray) -> Rows:
@@ -40,7 +40,7 @@ def refit(
     seed: Sequence[int],
 ) -> Fit:
     """Fit `layers` in place. Shares nothing with the scoring thread."""
-    began = time.thread_time()
+    began = time.perf_counter()
     examples.features = widen(examples.features, len(features))
     fraud = examples.status == Status.FRAUD
     later_frauds = fraud.sum() - np.searchsorted(np.sort(examples.time[fraud]), examples.time, "right")
@@ -52,4 +52,4 @@ def refit(
     margin, weight = examples.margin[scored], (weight * np.exp(-later_frauds / CALIBRATION_MEMORY))[scored]
     calibration = Calibration.fit(margin, fraud[scored], weight)
     threshold = best_threshold(calibration(margin), fraud[scored], weight, beta)
-    return Fit(layers, calibration, threshold, int(fraud.sum()), time.thread_time() - began)
+    return Fit(layers, calibration, threshold, int(fraud.sum()), time.perf_counter() - began)

@@ -21,6 +21,7 @@ _WORDS = {
     "false": 0.0,
     "": np.nan,
     "nan": np.nan,
+    "<na>": np.nan,
     "inf": np.nan,
     "-inf": np.nan,
     "infinity": np.nan,
@@ -66,7 +67,7 @@ def read_text(text: str) -> float | None:
 
 @jit
 def read_numbers(values: np.ndarray, salts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each value as a quantity and as a category. `salts` has its column's, for all values or for each."""
+    """Each value as a quantity and as a category. `salts` has its column's, or those of a row's columns."""
     numbers, codes = np.full(len(values), np.nan, np.float32), np.zeros(len(values), np.uint64)
     for i, value in enumerate(values):
         if abs(value) < LARGEST:

@@ -56,14 +56,28 @@ class Featurizer:
 
     def unseen(self, numbers: dict[str, np.ndarray], categories: dict[str, np.ndarray]) -> list[Column]:
         """A batch's columns that deserve to be added: stray keys must not crowd out the ones that matter."""
-        new = {("number", k): ~np.isnan(v) for k, v in numbers.items() if k not in self.number_at}
-        new |= {("category", k): v for k, v in categories.items() if k not in self.category_at}
+        if numbers.keys() <= self.number_at.keys() and categories.keys() <= self.category_at.keys():
+            return []
         if len(self._sightings) > 10 * MAX_COLUMNS:
             self._sightings.clear()
-        self._sightings.update({column: np.count_nonzero(present) for column, present in new.items()})
-        enough = 1 if len(self.columns) + len(new) <= FIRST_COLUMNS else SIGHTINGS
-        worthy = sorted(column for column in new if self._sightings[column] >= enough)
-        return worthy[: max(0, MAX_COLUMNS - len(self.columns))]
+        enough = (
+            1
+            if len({*numbers, *categories, *self.number_at, *self.category_at}) <= FIRST_COLUMNS
+            else SIGHTINGS
+        )
+        worthy = []
+        for name in numbers.keys() - self.number_at.keys():
+            self._sightings["number", name] += int((~np.isnan(numbers[name])).sum())
+            worthy += [("number", name)] * (self._sightings["number", name] >= enough)
+        for name in categories.keys() - self.category_at.keys():
+            coded, numeric = categories[name] != 0, ~np.isnan(numbers.get(name, np.nan))
+            words = int((coded & ~numeric).sum())
+            # A column of quantities holds a round number now and then, and that makes it no column of codes.
+            self._sightings["code", name] += int((coded & numeric).sum() - (numeric & ~coded).sum())
+            self._sightings["word", name] += words
+            if self._sightings["word", name] >= enough or self._sightings["code", name] >= SIGHTINGS:
+                worthy.append(("category", name))
+        return sorted(worthy)[: max(0, MAX_COLUMNS - len(self.columns))]
 
     def extend(self, columns: Sequence[Sequence[str]]) -> None:
         """Catch up with the full list of columns."""

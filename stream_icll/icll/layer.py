@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from math import log
 
 import numpy as np
 
@@ -30,9 +31,8 @@ class Layer:
 
     def margin(self, features: np.ndarray, amount: np.ndarray) -> np.ndarray:
         """Log-odds of the rare class in the stream as it is."""
-        return self.learner.margin(features) - np.log(
-            self.gain[1] / self.gain[0] * self.costs.of_missing(amount)
-        )
+        cost = np.log(self.costs.of_missing(amount)) if self.costs.usual_amount else log(self.costs.weight)
+        return self.learner.margin(features) - (cost + log(self.gain[1] / self.gain[0]))
 
     def successor(self) -> "Layer":
         layer = copy(self)

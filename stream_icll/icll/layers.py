@@ -1,6 +1,7 @@
 """ICLL on a stream: layer 1 tells borderline rows from easy ones, and layer 2 finds the frauds among them."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass
 
@@ -71,7 +72,7 @@ class Layers:
 
     def odds(self, features: np.ndarray, amount: np.ndarray) -> Odds:
         second = self.second.margin(features, amount)
-        first = self.first.margin(features, amount) if self.first else np.full(len(features), np.inf)
+        first = self.first.margin(features, amount) if self.first else second + np.inf
         return Odds(*_multiply(first, second))
 
     def successor(self) -> "Layers":
@@ -89,12 +90,16 @@ class Layers:
         ]
         self.space = Space.fit(sample, edges)
         self.typical = np.sort(sample.features[~sample.target], axis=0)[(~sample.target).sum() // 2]
-        if self.first:
-            self.clusters = Clusters.fit(self.space.points(sample.features), sample.target)
-            borderline = self._borderline(rows)
+        if not self.first:
+            return self.second.fit(rows, edges, self.space, features, rng)
+        self.clusters = Clusters.fit(self.space.points(sample.features), sample.target)
+        borderline = self._borderline(rows)
+        with ThreadPoolExecutor(1, "refresh") as thread:
+            second = thread.submit(
+                self.second.fit, rows[borderline], edges, self.space, features, *rng.spawn(1)
+            )
             self.first.fit(_thinned(rows, borderline, rng), edges, self.space, features, rng)
-            rows = rows[borderline]
-        self.second.fit(rows, edges, self.space, features, rng)
+            return second.result()
 
     def learn(self, rows: Rows, rng: np.random.Generator) -> None:
         rows = Rows.of(rows, features=widen(rows.features, len(self.typical)))

@@ -19,7 +19,7 @@ MOST_LESSONS = 6_000  # rows that a river classifier relearns at a refresh
 
 class Learner(Protocol):
     def margin(self, features: np.ndarray) -> np.ndarray:
-        """Log-odds of the rare class, as resampled and weighted."""
+        """Log-odds of the rare class, as resampled and weighted: by row, or a float for a single row."""
 
     def successor(self) -> "Learner":
         """A learner to `fit` aside, which shares nothing with this one."""
@@ -43,8 +43,10 @@ class RiverLearner:
 
     def margin(self, features: np.ndarray) -> np.ndarray:
         # An untrained tree predicts {}.
-        chances = [self.classifier.predict_proba_one(x).get(True, 0.0) for x in self._inputs(features)]
-        return logit(np.clip(chances, 1e-4, 1 - 1e-4)) + self._shift
+        chances = [
+            self.classifier.predict_proba_one(x).get(True, 0.0) for x in self._inputs(np.atleast_2d(features))
+        ]
+        return logit(np.clip(chances if features.ndim == 2 else chances[0], 1e-4, 1 - 1e-4)) + self._shift
 
     def successor(self) -> "RiverLearner":
         return RiverLearner(self.classifier, self.loss)

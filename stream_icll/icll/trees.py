@@ -5,6 +5,7 @@ read as a binary number, which vectorises; and the shared questions keep a few h
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,10 @@ class Trees(Columns):
         return _leaves(features, self.feature, self.threshold).T
 
     def margin(self, features: np.ndarray) -> np.ndarray:
-        return _margin(features, self.feature, self.threshold, self.value)
+        """Of each row of a matrix, or of one row as a float."""
+        return (_margin if features.ndim == 2 else _row_margin)(
+            features, self.feature, self.threshold, self.value
+        )
 
 
 def no_trees() -> Trees:
@@ -63,6 +67,17 @@ def _margin(
         for tree in range(len(feature)):
             for i in range(len(block)):
                 block[i] += value[tree, leaves[tree, i]]
+    return margin
+
+
+@jit
+def _row_margin(row: np.ndarray, feature: np.ndarray, threshold: np.ndarray, value: np.ndarray) -> Any:
+    margin = 0.0
+    for tree in range(len(feature)):
+        leaf = 0
+        for depth in range(DEPTH):
+            leaf |= (row[np.uint32(feature[tree, depth])] > threshold[tree, depth]) << depth
+        margin += value[tree, np.uint32(leaf)]
     return margin
 
 

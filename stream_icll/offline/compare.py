@@ -28,7 +28,7 @@ class Shadow:
 
     @property
     def seconds(self) -> float:
-        """Of CPU, refreshes included."""
+        """Of scoring, learning and refreshing."""
         return self._seconds + self.model.fitting_seconds
 
     def follow(self, step: Step, detector: Detector) -> None:

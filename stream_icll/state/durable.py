@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 # Between checkpoints. They bound the time that recovery takes.
 MOST_STEPS, MOST_ROWS = 2_000, 250_000
-REST = 10  # times as long as the last checkpoint took, before the next
+REST = 25  # times as long as the last checkpoint took, before the next
 
 
 class Outdated(Setback):

@@ -1,0 +1,105 @@
+"""Detection quality: the reference streams, an ablation, label feeds, other shapes, and a new fraud pattern."""
+
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import average_precision_score, log_loss
+
+from benchmarks import shapes
+from benchmarks.reference import STREAMS, Stream, backtest, judge, peers
+from stream_icll.durations import DAY
+from stream_icll.simulator import CARD_TESTING, Simulator
+
+SEEDS = range(3)
+ABLATIONS = ["--no-layers", "--sampler none", "--cost none", "--no-incremental", "--no-histories"]
+
+
+def judged(stream: Stream, *options: object) -> pd.Series:
+    runs = [backtest(stream, *options, "--seed", seed) for seed in SEEDS]
+    return (
+        pd.DataFrame([judge(stream, run.scores) | {"seconds": run.seconds} for run in runs]).mean().round(3)
+    )
+
+
+def reference() -> None:
+    for name, stream in STREAMS.items():
+        print(name, judged(stream).to_dict())
+        rows, seconds = stream.read()
+        scores = backtest(stream).scores.assign(fraud=rows[stream.label])[seconds >= stream.judged_from]
+        bands = scores.groupby(pd.cut(scores.score, [0, 0.001, 0.01, 0.1, 0.5, 0.9, 1]), observed=True)
+        print("  scored and found:", bands[["score", "fraud"]].mean().round(4).to_numpy().tolist())
+
+
+def ablation() -> None:
+    for options in ABLATIONS:
+        for name, stream in STREAMS.items():
+            if stream.entities or options != "--no-histories":
+                print(
+                    options,
+                    name,
+                    judged(stream, *options.split())[["average_precision", "seconds"]].to_dict(),
+                )
+
+
+def labels() -> None:
+    stream = STREAMS["handbook"]
+    fraud_only = ["--only-fraud-labels", "--label-delay", "1d..7d", "--maturity", "7d"]
+    print("frauds only, 1 to 7 days late:", judge(stream, backtest(stream, *fraud_only).scores))
+    rows = pd.read_csv(stream.path, parse_dates=[stream.time]).query(stream.label + " == 1")
+    days = np.random.default_rng(0).lognormal(np.log(3.5), np.log(30 / 3.5) / 1.2816, len(rows)).clip(max=95)
+    known = (rows[stream.time] + pd.to_timedelta(days, "D")).dt.floor("s")
+    with tempfile.TemporaryDirectory() as folder:
+        pd.DataFrame({"id": rows[stream.id], "time": known}).to_csv(
+            path := Path(folder, "labels.csv"), index=False
+        )
+        print("frauds only, long-tailed:", judge(stream, backtest(stream, "--labels-file", path).scores))
+
+
+def simulated(frame: pd.DataFrame, delay: float, names: list[str]) -> dict[str, np.ndarray]:
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_csv(path := Path(folder, "rows.csv"), index=False)
+        stream = Stream(path, "time", "fraud", "amount", int(delay), 0, time_unit="s")
+        stream = replace(stream, entities=tuple(name for name in ("card", "merchant") if name in frame))
+        scores = {"stream-icll": backtest(stream).scores} | {name: peers.run(name, stream) for name in names}
+    return {name: each.score.to_numpy() for name, each in scores.items()}
+
+
+def other_shapes() -> None:
+    for shape, seeds in [(shapes.small, SEEDS), (shapes.slow, SEEDS), (shapes.wide, [0])]:
+        found = []
+        for seed in seeds:
+            frame = shape(10 + seed)
+            later = (frame.time >= frame.time.max() / 4).to_numpy()
+            for name, score in simulated(frame, 7 * DAY, ["lightgbm", "river"]).items():
+                figures = (
+                    figure(frame.fraud[later], score[later]) for figure in (average_precision_score, log_loss)
+                )
+                found.append((name, *figures))
+        print(shape.__name__, frame.shape, frame.fraud.sum(), "frauds")
+        print(pd.DataFrame(found, columns=["", "average precision", "log loss"]).groupby("").mean().round(4))
+
+
+def adaptation() -> None:
+    """Labelled frauds of the new pattern until 10 of its latest 20 are among the top 1% of their day's scores."""
+    found = []
+    for seed in range(10, 15):
+        simulator = Simulator(days=50, seed=seed, wave=(30, 50))
+        frame = shapes.cards(simulator)
+        new = np.concatenate([day.pattern for day in simulator.payments()]) == CARD_TESTING
+        times, counts = frame.time[new].to_numpy(), {}
+        for name, score in simulated(frame, DAY, ["lightgbm", "lightgbm-often", "river"]).items():
+            top = pd.Series(score).groupby(frame.time // DAY).rank(pct=True) > 0.99
+            enough = top[new].rolling(20).sum().to_numpy() >= 10
+            counts[name] = np.searchsorted(times, times[enough.argmax()] - DAY) if enough.any() else np.inf
+        found.append(counts)
+    print("labelled frauds to catch half of a new pattern, by seed", pd.DataFrame(found).T, sep="\n")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (reference, ablation, labels, other_shapes, adaptation)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

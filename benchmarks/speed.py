@@ -1,0 +1,111 @@
+"""`backtest`, the library and the help, each beside its peer, and the growth of time and memory with the input."""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from river import forest
+from sklearn.metrics import average_precision_score
+
+from benchmarks import shapes
+from benchmarks.reference import STREAMS, Stream, backtest, judge, peer
+from stream_icll import StreamingICLL
+from stream_icll.durations import DAY
+from stream_icll.simulator import Simulator
+from tests.rig import run
+
+BATCH = 2_000
+
+
+def backtests() -> None:
+    backtest(STREAMS["banksim"])  # compiling is paid once for each installation
+    for name, stream in STREAMS.items():
+        runs = {"stream-icll": backtest(stream)} | {each: peer(each, name) for each in ("lightgbm", "river")}
+        for who, measured in runs.items():
+            print(
+                f"backtest {name}, {who}: {measured.seconds:.1f} s ({measured.seconds / runs['stream-icll'].seconds:.1f}x),"
+                f" {measured.megabytes:.0f} MB, average precision {judge(stream, measured.scores)['average_precision']:.3f}"
+            )
+
+
+def by_row(model, X: pd.DataFrame, y: pd.Series) -> tuple[float, list[float]]:
+    rows, labels, scores = X.to_dict("records"), y.tolist(), []
+    start = time.perf_counter()
+    for x, label in zip(rows, labels, strict=True):
+        scores.append(model.predict_proba_one(x).get(True, 0.0))
+        model.learn_one(x, label)
+    return time.perf_counter() - start, scores
+
+
+def by_batch(model: StreamingICLL, X: pd.DataFrame, y: pd.Series) -> tuple[float, list[float]]:
+    start, scores = time.perf_counter(), []
+    for at in range(0, len(X), BATCH):
+        scores += model.predict_proba_many(X[at : at + BATCH])[True].tolist()
+        model.learn_many(X[at : at + BATCH], y[at : at + BATCH])
+    return time.perf_counter() - start, scores
+
+
+def library() -> None:
+    """Every row is predicted and then learned."""
+    for name in ("creditcard", "banksim"):
+        stream = STREAMS[name]
+        X = pd.read_csv(stream.path, nrows=300_000).drop(columns=stream.time)
+        y = X.pop(stream.label) == 1
+        texts = X.select_dtypes(exclude="number").columns.tolist()
+        by_row(StreamingICLL(), X[:20_000], y[:20_000])
+        peer_model = forest.ARFClassifier(max_features=0.4, leaf_prediction="mc", seed=1)
+        runs = {
+            # Codes for text, as its fast trees need.
+            "river's forest": by_row(
+                peer_model, X.assign(**{c: X[c].factorize()[0] * 1.0 for c in texts}), y
+            ),
+            "by row": by_row(StreamingICLL(), X, y),
+            f"in batches of {BATCH:,}": by_batch(StreamingICLL(), X, y),
+        }
+        theirs = runs["river's forest"][0]
+        for who, (seconds, scores) in runs.items():
+            print(
+                f"library {name}, {who}: {seconds / len(X) * 1e6:.1f} µs a row ({theirs / seconds:.1f}x),"
+                f" average precision {average_precision_score(y[len(X) // 4 :], scores[len(X) // 4 :]):.3f}"
+            )
+
+
+def help_page() -> None:
+    def once() -> float:
+        start = time.perf_counter()
+        run("--help", check=True)
+        return time.perf_counter() - start
+
+    print(f"--help: {statistics.median(once() for _ in range(9)):.2f} s")
+
+
+def growth() -> None:
+    rng, base = np.random.default_rng(0), shapes.cards(Simulator())
+    noise = {f"x{i}": rng.normal(size=len(base)).round(3) for i in range(72)}
+    frames = {
+        "base": base,
+        "10x rows": shapes.cards(Simulator(days=600)),
+        "10x columns": base.assign(**noise),
+        "10x entities": base.assign(
+            **{c: base[c] + "-" + rng.integers(10, size=len(base)).astype(str) for c in ("card", "merchant")}
+        ),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for name, frame in frames.items():
+            frame.to_csv(path := Path(folder, "rows.csv"), index=False)
+            measured = backtest(
+                Stream(path, "time", "fraud", "amount", int(DAY), 0, None, ("card", "merchant"), "s")
+            )
+            print(
+                f"growth, {name} ({frame.shape[0]:,} x {frame.shape[1]}): {measured.seconds:.1f} s, {measured.megabytes:.0f} MB"
+            )
+
+
+if __name__ == "__main__":
+    help_page()
+    backtests()
+    library()
+    growth()
