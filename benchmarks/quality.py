@@ -12,6 +12,7 @@ from sklearn.metrics import average_precision_score, log_loss
 from benchmarks import shapes
 from benchmarks.reference import STREAMS, Stream, backtest, judge, peers
 from stream_icll.durations import DAY
+from stream_icll.imbalance.policy import best_threshold
 from stream_icll.simulator import CARD_TESTING, Simulator
 
 SEEDS = range(3)
@@ -84,19 +85,30 @@ def other_shapes() -> None:
 
 
 def adaptation() -> None:
-    """Labelled frauds of the new pattern until 10 of its latest 20 are among the top 1% of their day's scores."""
+    """Labelled frauds of a new pattern until 10 of its latest 20 are caught, by two meanings of the word."""
     found = []
     for seed in range(10, 15):
-        simulator = Simulator(days=50, seed=seed, wave=(30, 50))
+        simulator = Simulator(days=45, seed=seed, wave=(30, 45))
         frame = shapes.cards(simulator)
         new = np.concatenate([day.pattern for day in simulator.payments()]) == CARD_TESTING
-        times, counts = frame.time[new].to_numpy(), {}
+        times, before = frame.time[new].to_numpy(), frame.time.between(15 * DAY, 30 * DAY).to_numpy()
         for name, score in simulated(frame, DAY, ["lightgbm", "lightgbm-often", "river"]).items():
-            top = pd.Series(score).groupby(frame.time // DAY).rank(pct=True) > 0.99
-            enough = top[new].rolling(20).sum().to_numpy() >= 10
-            counts[name] = np.searchsorted(times, times[enough.argmax()] - DAY) if enough.any() else np.inf
-        found.append(counts)
-    print("labelled frauds to catch half of a new pattern, by seed", pd.DataFrame(found).T, sep="\n")
+            threshold = best_threshold(
+                score[before], frame.fraud[before].to_numpy(), np.ones(before.sum()), 1
+            )
+            meanings = {
+                "over its best threshold so far": pd.Series(score >= threshold),
+                "in its day's top 2%": pd.Series(score).groupby(frame.time // DAY).rank(pct=True) > 0.98,
+            }
+            for meaning, caught in meanings.items():
+                half = caught[new].rolling(20).sum().to_numpy() >= 10
+                count = np.searchsorted(times, times[half.argmax()] - DAY) if half.any() else np.inf
+                found.append((meaning, name, count))
+    print(
+        pd.DataFrame(found, columns=["caught", "", "labels"])
+        .groupby(["caught", ""])
+        .labels.agg(["median", list])
+    )
 
 
 if __name__ == "__main__":

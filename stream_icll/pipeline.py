@@ -49,7 +49,7 @@ class Pipeline:
         scored, outcomes = Scored.of(lesson.entries), Outcomes.of(lesson.changes)
         incidents = self.monitor.observe(scored, outcomes, lesson.probe, model.window.delays, now)
         if any(incident.about_fraud for incident in incidents):
-            model.hurry()
+            model.schedule.hurry()
         return incidents
 
     def apply(self, lesson: Lesson) -> list[Incident]:

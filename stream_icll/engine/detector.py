@@ -48,6 +48,7 @@ class Detector:
         finds its transaction only from the next step on. So a step is short beside the labels' delay.
         """
         rows, span = self.model.rows, self.model.window.delays.quantile(0.25) / 4
+        span /= 4 if self.model.schedule.excess > 0.5 else 1  # something new may be beginning
         least = min(max(SMALLEST_STEP, rows // 500), LARGEST_STEP // 4)
         room = max(least, int((times[: min(LARGEST_STEP, rows // 16)] <= times[0] + span).sum()))
         return int(min(room, len(times), self.model.rows_until_swap() if wait else room))

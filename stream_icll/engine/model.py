@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from stream_icll.durations import DAY
 from stream_icll.engine.calibration import Calibration
 from stream_icll.engine.lesson import touches_fraud
 from stream_icll.engine.records import Assessments, Changes, Examples, Scored, Status
 from stream_icll.engine.refresh import Fit, as_rows, refit
+from stream_icll.engine.schedule import Schedule
 from stream_icll.engine.window import Window
 from stream_icll.features.featurizer import Feature
 from stream_icll.icll.layers import Classifiers, Layers, Odds
@@ -26,8 +26,6 @@ log = logging.getLogger(__name__)
 S = TypeVar("S", bound=Scored)
 
 FIRST_FIT, WARM = 3, 10  # frauds
-SURPRISE_SHARE, MOST_SURPRISE = 0.06, 150  # a refresh is due when the window has this much more of it
-STALE_AGE, STALE_ROWS = 7 * DAY, 500_000
 _FITTED_BY = (
     "layers",
     "learner",
@@ -40,16 +38,6 @@ _FITTED_BY = (
     "class",
     "focal",
 )
-
-
-@dataclass
-class Since:
-    """What has happened since the last refresh began."""
-
-    time: float = -np.inf
-    rows: int = 0
-    examples: int = 0
-    surprise: float = 0.0  # frauds, less the scores that they had been given
 
 
 @dataclass
@@ -70,7 +58,7 @@ class Model:
         self.rows = self.version = self.last_version = self.failures = 0
         self.now = -np.inf  # every label known before this time has been applied
         self.fitting_seconds = 0.0
-        self.since, self._expected_surprise = Since(), 0.0
+        self.schedule = Schedule()
         self._blank = Layers(settings, classifiers)
         self._pending: Pending | None = None
         self._rng = np.random.default_rng(settings.seed)
@@ -117,7 +105,7 @@ class Model:
             self._learn(changes[:early], frauds[:early_frauds], min(time.min(), settled))
         scored, examples = score()
         self.rows, self.now = self.rows + len(scored), max(self.now, settled)
-        self.since.rows += len(scored)
+        self.schedule.rows += len(scored)
         if len(scored) and not scored.warming_up[0]:
             self.policy.record(scored.key, scored.score, scored.alert)
         self.window.add(examples)
@@ -131,11 +119,11 @@ class Model:
         if len(changes) or len(frauds):
             self.window.update(changes, frauds)
         ripe, weight = self.window.ripen(now)
+        surprise = 0.0
         if len(frauds):
             confirmed = frauds.status == Status.FRAUD
-            self.since.surprise += float(np.abs(confirmed - frauds.score).sum())
-            frauds = frauds[confirmed]
-        self.since.examples += len(ripe) + len(frauds)
+            surprise, frauds = float(np.abs(confirmed - frauds.score).sum()), frauds[confirmed]
+        self.schedule.record(len(ripe) + len(frauds), float(weight.sum()), surprise)
         if (self.fit or self._pending) and self.settings.incremental and (len(ripe) or len(frauds)):
             rows = Rows.concat([as_rows(ripe, weight), as_rows(frauds, np.ones(len(frauds)))])
             rows = rows[self._rng.permutation(len(rows))]
@@ -144,22 +132,18 @@ class Model:
             if self._pending:
                 self._pending.missed.append(rows)
 
-    def hurry(self) -> None:
-        """Bring the next refresh forward."""
-        self.since.surprise = np.inf
-
     def rows_until_swap(self) -> float:
-        return max(1, self._pending.lag - self.since.rows) if self._pending else np.inf
+        return max(1, self._pending.lag - self.schedule.rows) if self._pending else np.inf
 
     def refresh(self, features: Sequence[Feature], *, wait: bool, aside: bool = True) -> bool:
         """Start a refresh if one is due, and return whether one was swapped in.
 
         With `wait` the swap comes at a fixed point of the stream, so that speed cannot change a score.
         """
-        if self._pending is None and self._is_due(self.now):
+        if self._pending is None and self.schedule.is_due(self.now, len(self.window.rows), self.warming_up):
             self._start(features, self.now, aside)
         pending = self._pending
-        if pending is None or not (self.since.rows >= pending.lag if wait else pending.fit.done()):
+        if pending is None or not (self.schedule.rows >= pending.lag if wait else pending.fit.done()):
             return False
         self._pending = None
         try:
@@ -177,25 +161,19 @@ class Model:
         self.fitting_seconds += fit.seconds
         return True
 
-    def _is_due(self, now: float) -> bool:
-        """Frauds that the model missed are what it has to learn from, so they set the pace."""
-        since = self.since
-        if since.surprise >= np.clip(
-            SURPRISE_SHARE * self._expected_surprise, FIRST_FIT - 0.5, MOST_SURPRISE
-        ):
-            return True
-        if self.warming_up and since.examples:
-            return since.examples >= len(self.window.rows) / 10
-        stale = now - since.time >= STALE_AGE or since.rows >= STALE_ROWS
-        return stale and since.examples >= len(self.window.rows) / 20
-
     def _start(self, features: Sequence[Feature], now: float, aside: bool) -> None:
         self.window.slide(now)
         weight = self.window.weights(now)
         examples, weight = self.window.rows[weight > 1e-3], weight[weight > 1e-3]
         fraud = examples.status == Status.FRAUD
-        lag = 0 if self.warming_up or not aside else self._lag(now)
-        self.since, self._expected_surprise = Since(now), float((1 - examples.score[fraud]).sum())
+        lag = (
+            0
+            if self.warming_up or not aside
+            else self.schedule.lag(now, float(self.window.delays.quantile(0.5)))
+        )
+        self.schedule = self.schedule.restarted(
+            now, float(((1 - examples.score) * weight)[fraud].sum()), float(weight.sum())
+        )
         if fraud.sum() < FIRST_FIT or fraud.all() or not features:
             return
         layers = (self.fit.layers if self.fit else self._blank).successor()
@@ -205,29 +183,24 @@ class Model:
         self._pending = Pending(worker.submit(job), lag)
         worker.shutdown(wait=False)
 
-    def _lag(self, now: float) -> int:
-        """Time for the fit to run beside the scoring, but short beside the wait for labels or for the next one."""
-        share = self.window.delays.quantile(0.5) / max(now - self.since.time, 1e-9)
-        return min(int(self.since.rows * min(share, 0.75) / 4), 32_768)
-
     def summary(self) -> Plain:
         assert self.fit
         sizes = {"window": len(self.window.rows), "frauds": self.fit.frauds}
         return {"version": self.version, **sizes, **self.fit.layers.summary()}
 
     def state(self) -> Plain:
-        since = asdict(self.since) | ({"surprise": np.inf} if self._pending else {})
+        schedule = asdict(self.schedule) | ({"surprise": np.inf} if self._pending else {})
         state = {
             "window": self.window.state(),
             "policy": self.policy.state(),
             "version": self.version,
-            "since": since,
+            "schedule": schedule,
             "rows": self.rows,
             "now": self.now,
         }
         if self.fit:
             fit = vars(self.fit) | {"layers": self.fit.layers.state()}
-            state |= {"fit": fit, "recipe": self._recipe(), "expected_surprise": self._expected_surprise}
+            state |= {"fit": fit, "recipe": self._recipe()}
         return state
 
     def restore(self, state: Plain, features: Sequence[Feature]) -> None:
@@ -238,13 +211,12 @@ class Model:
             fit, layers = state["fit"], self._blank.successor()
             layers.restore(fit["layers"])
             self.fit = Fit(**fit | {"layers": layers, "calibration": Calibration(*fit["calibration"])})
-            self._expected_surprise = state["expected_surprise"]
         elif "fit" in state:
             log.info("Relearning the layers from the window")
-            self.hurry()
+            self.schedule.hurry()
             self.refresh(features, wait=True)
         self.version = self.last_version = state["version"]
-        self.since = Since(**state["since"])
+        self.schedule = Schedule(**state["schedule"])
 
     def _recipe(self) -> Plain:
         return {name: value for name, value in asdict(self.settings).items() if name.startswith(_FITTED_BY)}

@@ -20,8 +20,8 @@ GENERATIONS = 6  # that are kept
 FADE = 0.8  # what each older generation keeps of its say; the new one makes up for the rest
 RATE, RIDGE = 0.1, 5.0
 COLUMNS = 0.35  # the share of the features that one tree may split on
-STEP = 0.1  # the learning rate between refreshes
-SLIGHT = 0.02  # steps that would move the log-odds by less are taken at this size, and that much less often
+STEP = 0.2  # the learning rate between refreshes
+SLIGHT = 0.04  # steps that would move the log-odds by less are taken at this size, and that much less often
 MOST_PULL = 10.0  # of one example, however many transactions it stands for
 
 

@@ -1,0 +1,155 @@
+"""Kills, a full disk, several workers, and tens of millions of transactions."""
+
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pyarrow as pa
+
+from benchmarks.reference import STREAMS, backtest, flags, judge
+from stream_icll.durations import DAY
+from stream_icll.engine.records import Labels
+from stream_icll.settings import AlertSettings, ModelSettings, StateSettings
+from stream_icll.simulator import ROLES
+from stream_icll.state.durable import Durable
+from stream_icll.state.store import open_store
+from tests import rig, streams
+
+
+def loaded(cluster: rig.Cluster, folder: str, days: int) -> tuple[pd.DataFrame, list]:
+    """Simulated traffic in the topics, closed by a row that makes every label due."""
+    rows = streams.payments(days, 3_000)
+    last = rows[-1:].assign(id="last", time=rows.time.max() + 2 * int(DAY))
+    pd.concat([rows, last]).to_csv(path := Path(folder, "rows.csv"), index=False)
+    where = ["--bootstrap", cluster.address, *streams.FLAGS]
+    rig.run("replay", path, *where, "--label-delay", "1d", check=True)
+    return rows, where
+
+
+def finish(cluster: rig.Cluster, service: rig.Serving, rows: pd.DataFrame, state: Path) -> None:
+    scores = cluster.scores("scores", len(rows) + 1)
+    rig.until(lambda: service.metrics().get("ready") and not service.metrics()["lag"])
+    assert service.stop() == 0
+    learned, sent = streams.remembered(state), (len(rows) + 1, len(rows), rows.fraud.sum())
+    print(
+        f"  {len(scores):,} scores for {sent[0]:,} transactions; rows, labels and frauds learned: {learned}"
+    )
+    assert learned == sent, sent
+
+
+def kills() -> None:
+    rng = random.Random(0)
+    with rig.noida() as cluster, tempfile.TemporaryDirectory() as folder:
+        rows, where = loaded(cluster, folder, 30)
+        where += ["--state-dir", Path(folder, "state"), "--kafka-option", "group_instance_id=only"]
+        for _ in range(30):
+            with rig.Serving(*where) as service:
+                service.says("Reading")
+                time.sleep(rng.uniform(0, 1.1))
+        with rig.Serving(*where) as service:
+            service.says("Reading")
+            print(
+                "30 kills, then:", next(line for line in service.log().splitlines() if "Joining" in line)[28:]
+            )
+            finish(cluster, service, rows, Path(folder, "state"))
+
+
+def full_disk() -> None:
+    """Needs root, to mount a small file system."""
+    with rig.noida() as cluster, tempfile.TemporaryDirectory() as folder:
+        rows, where = loaded(cluster, folder, 15)
+        (state := Path(folder, "state")).mkdir()
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "none", state], check=True)
+        try:
+            with rig.Serving(*where, "--state-dir", state) as service:
+                service.reaches("recoveries", 2)
+                print("full disk:", next(line for line in service.log().splitlines() if "ERROR" in line)[28:])
+                subprocess.run(["mount", "-o", "remount,size=500m", state], check=True)
+                finish(cluster, service, rows, state)
+        finally:
+            subprocess.run(["umount", state], check=True)
+
+
+def workers() -> None:
+    """Two workers on handbook; a third of the way in, one is killed and another added."""
+    stream = STREAMS["handbook"]
+    count = len(stream.read()[0])
+    with rig.tansu() as cluster, rig.postgres() as url, ExitStack() as stack:
+        kafka = ["--bootstrap", cluster.address, "--partitions", 4, "--client", "confluent"]
+        rig.run("replay", stream.path, *kafka, *flags(stream), check=True)
+        command, start = [*kafka, *stream.flags(), *rig.QUICK_GROUP, "--state-url", url], time.monotonic()
+        doomed, survivor = (stack.enter_context(rig.Serving(*command)) for _ in range(2))
+        doomed.reaches("transactions", count // 6, 600)
+        before = doomed.metrics()
+        doomed.kill()
+        added = stack.enter_context(rig.Serving(*command))
+        added.reaches("transactions", 1)
+
+        def total(name: str) -> float:
+            return sum(each[name] for each in (before, survivor.metrics(), added.metrics()))
+
+        while survivor.metrics()["lag"] or added.metrics()["lag"] or total("transactions") < count - 5_000:
+            time.sleep(2)
+        seconds, cpu = time.monotonic() - start, total("process_cpu_seconds")
+        database = sum(sum(p.cpu_times()[:4]) for p in psutil.process_iter() if p.name() == "postgres")
+        assert survivor.stop() == added.stop() == 0
+        scores = pd.DataFrame(json.loads(r.value) for r in cluster.read("scores", lambda r: len(r) >= count))
+        learned = streams.remembered(url)
+    rows, times = stream.read()
+    due = rows[times + stream.label_delay < times[-1]]
+    print(
+        f"two workers: {seconds:.0f} s; CPU µs a transaction: {cpu / count * 1e6:.0f}, database {database / count * 1e6:.0f}"
+    )
+    print(
+        f"  {len(scores):,} scores; learned {learned}, expected {(count, len(due), int(due[stream.label].sum()))}"
+    )
+    print("  two:", judge(stream, scores.drop_duplicates("id").astype({"id": int})))
+    print("  one:", judge(stream, backtest(stream).scores))
+
+
+def soak() -> None:
+    """The service's detector and SQLite, without Kafka. Every id, card and memo is new, and only frauds get labels.
+
+    A million transactions a day, and ten days' retention: from the tenth million on, ten million are waiting.
+    """
+    size, rng, late = 4_000, np.random.default_rng(0), []
+    settings = ModelSettings(maturity=10 * DAY, retention=10 * DAY)
+    with tempfile.TemporaryDirectory() as folder, open_store(StateSettings(state_dir=Path(folder))) as store:
+        durable, began = Durable(store, ROLES, settings, AlertSettings(), None), time.perf_counter()
+        for start in range(0, 20_000_000, size):
+            number, fraud = np.arange(start, start + size), rng.random(size) < 0.002
+            text = pa.array(number).cast(pa.string())
+            columns = {"card": text, "memo": text, "amount": pa.array(rng.lognormal(3 + 2 * fraud))}
+            columns["merchant"] = pa.array(rng.integers(5_000, size=size)).cast(pa.string())
+            batch = durable.cells.read(text.to_pylist(), number * DAY / 1e6, columns)
+            late.append(Labels(batch.key, batch.time + DAY, np.ones(size, np.int8))[fraud])
+            with store.database.transaction():
+                step = durable.pipeline.detector.step(
+                    batch, late.pop(0) if len(late) > 250 else Labels.empty()
+                )
+                durable.pipeline.watch(step.lesson)
+                durable.ledger.write()
+                durable.seal(step.lesson, {})
+            durable.pipeline.refresh(wait=True)
+            durable.checkpoint()
+            if (done := start + size) % 2_000_000 == 0 or done == 1_000_000:
+                speed = (1e6 if done <= 2_000_000 else 2e6) / (time.perf_counter() - began)
+                disk = sum(path.stat().st_size for path in Path(folder).iterdir())
+                memory, began = psutil.Process().memory_info().rss, time.perf_counter()
+                print(
+                    f"{done / 1e6:3.0f} million: {speed:,.0f} a second, {memory / 2**20:.0f} MB, {disk / 1e9:.1f} GB of disk"
+                )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (kills, full_disk, workers, soak)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -1,0 +1,55 @@
+"""When to refresh. Frauds that the model missed are what it has to learn from, so they set the pace."""
+
+from dataclasses import dataclass
+from math import inf
+
+from stream_icll.durations import DAY
+
+SURPRISE_SHARE = 0.06  # a refresh is due when the window has gained this much surprise,
+LEAST_SURPRISE, MOST_SURPRISE = 2.5, 150.0  # within these bounds
+BURST = 3.0  # or this much beyond twice the usual rate, as when a new pattern begins
+STALE_AGE, STALE_ROWS = 7 * DAY, 500_000
+LONGEST_LAG = 32_768  # rows
+
+
+@dataclass
+class Schedule:
+    """What has happened since the last refresh began. A fraud's surprise is one less its score."""
+
+    began: float = -inf
+    window_surprise: float = 0.0
+    usual_rate: float = 1.0  # of surprise, for each transaction
+    bursts: int = 0  # in a row; each doubles what the next takes, in case the surprise cannot be learned away
+    rows: int = 0
+    examples: int = 0
+    surprise: float = 0.0
+    excess: float = 0.0
+
+    def record(self, examples: int, transactions: float, surprise: float) -> None:
+        self.examples += examples
+        self.surprise += surprise
+        self.excess = max(0.0, self.excess + surprise - 2 * self.usual_rate * transactions)
+
+    def hurry(self) -> None:
+        self.surprise = inf
+
+    @property
+    def in_burst(self) -> bool:
+        return self.excess >= min(BURST * 2 ** min(self.bursts, 10), MOST_SURPRISE)
+
+    def is_due(self, now: float, window: int, warming_up: bool) -> bool:
+        enough = min(max(SURPRISE_SHARE * self.window_surprise, LEAST_SURPRISE), MOST_SURPRISE)
+        if self.in_burst or self.surprise >= enough:
+            return True
+        stale = now - self.began >= STALE_AGE or self.rows >= STALE_ROWS
+        return self.examples > window / 20 and (stale or warming_up)
+
+    def lag(self, now: float, label_delay: float) -> int:
+        """Rows to score while the fit runs: few, beside the wait for labels or for the next refresh."""
+        share = min(label_delay / max(now - self.began, 1e-9), 0.75) / 4
+        return 0 if self.in_burst else min(int(self.rows * share), LONGEST_LAG)
+
+    def restarted(self, now: float, window_surprise: float, transactions: float) -> "Schedule":
+        return Schedule(
+            now, window_surprise, window_surprise / (transactions + 1), (self.bursts + 1) * self.in_burst
+        )
