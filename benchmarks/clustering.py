@@ -1,29 +1,19 @@
-"""Time ICLLClassifier's clustering against scipy's, and measure its memory on a million rows."""
+"""Time ICLLClassifier's clustering against scipy on the full distance matrix, and measure its memory on a million rows."""
 
 import resource
 import sys
 import time
-from collections.abc import Callable
 
 import click
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.spatial.distance import pdist
 from sklearn.datasets import make_classification
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
 from stream_icll import ICLLClassifier
-from stream_icll.icll.clustering import ward_clusters
 
 HELD_OUT = 20_000
-
-
-def scipy_clusters(points: np.ndarray) -> np.ndarray:
-    """The published way: Ward's method on the full distance matrix."""
-    tree = linkage(pdist(points), "ward")
-    tree[:, 2] = heights = np.log1p(tree[:, 2])
-    return fcluster(tree, heights.mean() + heights.std(), "distance")
 
 
 def split(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -34,24 +24,15 @@ def split(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, 
     return X[:rows], y[:rows], X[rows:], y[rows:]
 
 
-def time_clustering(
-    name: str, find_clusters: Callable[[np.ndarray], np.ndarray], rows: int, columns: int
-) -> float:
+def time_clustering(name: str, rows: int, columns: int, **options: int) -> float:
+    """Time a fit whose layers cost nothing, then judge one with forests."""
     X, y, X_test, y_test = split(rows, columns)
-    find_clusters(X[:100])  # compiling is paid once per installation
     start = time.perf_counter()
-    cluster = find_clusters(X)
+    ICLLClassifier(DummyClassifier(), DummyClassifier(), random_state=0, **options).fit(X, y)
     seconds = time.perf_counter() - start
-
-    borderline = np.isin(cluster, cluster[y == 1])
-    score = np.ones(len(X_test))
-    for points, target in (X, borderline), (X[borderline], y[borderline]):
-        forest = RandomForestClassifier(random_state=0).fit(points, target)
-        score *= forest.predict_proba(X_test) @ forest.classes_
-    print(
-        f"{name:<12} {rows:,} rows: {seconds:.2f} s, {len(np.unique(cluster)):,} clusters, "
-        f"{borderline.sum():,} borderline, ROC AUC {roc_auc_score(y_test, score):.4f}"
-    )
+    model = ICLLClassifier(random_state=0, **options).fit(X, y)
+    auc = roc_auc_score(y_test, model.predict_proba(X_test)[:, 1])
+    print(f"{name:<12} {rows:,} rows: {seconds:.2f} s, {model.n_clusters_:,} clusters, ROC AUC {auc:.4f}")
     return seconds
 
 
@@ -70,8 +51,8 @@ def measure_memory(rows: int, columns: int) -> None:
 @click.option("--columns", default=10, type=click.IntRange(min=4))
 def main(rows: int, memory_rows: int, columns: int) -> None:
     measure_memory(memory_rows, columns)  # first, before scipy's matrix raises the peak
-    ours = time_clustering("stream-icll", ward_clusters, rows, columns)
-    theirs = time_clustering("scipy", scipy_clusters, rows, columns)
+    ours = time_clustering("stream-icll", rows, columns)
+    theirs = time_clustering("full matrix", rows, columns, max_cluster_rows=rows)
     print(f"{theirs / ours:.1f} times scipy's speed")
 
 

@@ -21,9 +21,7 @@ ABLATIONS = ["--no-layers", "--sampler none", "--cost none", "--no-incremental",
 
 def judged(stream: Stream, *options: object) -> pd.Series:
     runs = [backtest(stream, *options, "--seed", seed) for seed in SEEDS]
-    return (
-        pd.DataFrame([judge(stream, run.scores) | {"seconds": run.seconds} for run in runs]).mean().round(3)
-    )
+    return pd.DataFrame([judge(stream, run.scores) for run in runs]).mean().round(3)
 
 
 def reference() -> None:
@@ -42,7 +40,7 @@ def ablation() -> None:
                 print(
                     options,
                     name,
-                    judged(stream, *options.split())[["average_precision", "seconds"]].to_dict(),
+                    judged(stream, *options.split()).average_precision,
                 )
 
 

@@ -127,10 +127,10 @@ def test_the_window_and_the_histories_are_bounded(payments, tmp_path):
 
 
 def test_a_failed_refresh_leaves_the_old_model_serving(payments, tmp_path, monkeypatch):
-    def refit(layers, examples, weight, features, beta, seed, real=model.refit):
+    def refit(layers, examples, weight, features, beta, seed, burst, real=model.refit):
         if seed[1] >= 4:
             raise MemoryError
-        return real(layers, examples, weight, features, beta, seed)
+        return real(layers, examples, weight, features, beta, seed, burst)
 
     monkeypatch.setattr(model, "refit", refit)
     scored, run = backtest(payments, tmp_path)

@@ -165,7 +165,7 @@ class Model:
         self.window.slide(now)
         weight = self.window.weights(now)
         examples, weight = self.window.rows[weight > 1e-3], weight[weight > 1e-3]
-        fraud = examples.status == Status.FRAUD
+        fraud, burst = examples.status == Status.FRAUD, self.schedule.in_burst and not self.warming_up
         lag = (
             0
             if self.warming_up or not aside
@@ -178,7 +178,7 @@ class Model:
             return
         layers = (self.fit.layers if self.fit else self._blank).successor()
         seed = (self.settings.seed, self.last_version)
-        job = partial(refit, layers, examples, weight, list(features), self.policy.settings.beta, seed)
+        job = partial(refit, layers, examples, weight, list(features), self.policy.settings.beta, seed, burst)
         worker = ThreadPoolExecutor(1, "refresh")
         self._pending = Pending(worker.submit(job), lag)
         worker.shutdown(wait=False)

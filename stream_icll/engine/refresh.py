@@ -16,6 +16,7 @@ from stream_icll.imbalance.samplers import Rows
 
 CALIBRATION_MEMORY = 200  # frauds
 FIT_MEMORY = 4000
+BURST_MEMORY, BURST_FOCUS = 40, 6.0  # after a burst, the latest rows of both classes count this much more
 
 
 @dataclass
@@ -38,15 +39,15 @@ def refit(
     features: Sequence[Feature],
     beta: float,
     seed: Sequence[int],
+    burst: bool,
 ) -> Fit:
     """Fit `layers` in place. Shares nothing with the scoring thread."""
     began = time.perf_counter()
     examples.features = widen(examples.features, len(features))
     fraud = examples.status == Status.FRAUD
     later_frauds = fraud.sum() - np.searchsorted(np.sort(examples.time[fraud]), examples.time, "right")
-    layers.fit(
-        as_rows(examples, weight * np.exp(-later_frauds / FIT_MEMORY)), features, np.random.default_rng(seed)
-    )
+    recency = np.exp(-later_frauds / FIT_MEMORY) + burst * BURST_FOCUS * np.exp(-later_frauds / BURST_MEMORY)
+    layers.fit(as_rows(examples, weight * recency), features, np.random.default_rng(seed))
 
     scored = np.isfinite(examples.margin) & (later_frauds < 8 * CALIBRATION_MEMORY)
     margin, weight = examples.margin[scored], (weight * np.exp(-later_frauds / CALIBRATION_MEMORY))[scored]
