@@ -1,4 +1,4 @@
-"""Time ICLLClassifier's clustering against scipy on the full distance matrix, and measure its memory on a million rows."""
+"""Time ICLLClassifier's clustering against the full distance matrix, and its memory on a million rows."""
 
 import resource
 import sys

@@ -106,7 +106,8 @@ def workers() -> None:
     rows, times = stream.read()
     due = rows[times + stream.label_delay < times[-1]]
     print(
-        f"two workers: {seconds:.0f} s; CPU µs a transaction: {cpu / count * 1e6:.0f}, database {database / count * 1e6:.0f}"
+        f"two workers: {seconds:.0f} s;"
+        f" CPU µs a transaction: {cpu / count * 1e6:.0f}, database {database / count * 1e6:.0f}"
     )
     print(
         f"  {len(scores):,} scores; learned {learned}, expected {(count, len(due), int(due[stream.label].sum()))}"
@@ -145,7 +146,8 @@ def soak() -> None:
                 disk = sum(path.stat().st_size for path in Path(folder).iterdir())
                 memory, began = psutil.Process().memory_info().rss, time.perf_counter()
                 print(
-                    f"{done / 1e6:3.0f} million: {speed:,.0f} a second, {memory / 2**20:.0f} MB, {disk / 1e9:.1f} GB of disk"
+                    f"{done / 1e6:3.0f} million: {speed:,.0f} a second,"
+                    f" {memory / 2**20:.0f} MB, {disk / 1e9:.1f} GB of disk"
                 )
 
 

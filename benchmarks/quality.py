@@ -19,8 +19,8 @@ SEEDS = range(3)
 ABLATIONS = ["--no-layers", "--sampler none", "--cost none", "--no-incremental", "--no-histories"]
 
 
-def judged(stream: Stream, *options: object) -> pd.Series:
-    runs = [backtest(stream, *options, "--seed", seed) for seed in SEEDS]
+def judged(stream: Stream, *options: object, seeds: range = SEEDS) -> pd.Series:
+    runs = [backtest(stream, *options, "--seed", seed) for seed in seeds]
     return pd.DataFrame([judge(stream, run.scores) for run in runs]).mean().round(3)
 
 
@@ -35,12 +35,13 @@ def reference() -> None:
 
 def ablation() -> None:
     for options in ABLATIONS:
+        seeds = SEEDS if options == "--no-layers" else SEEDS[:1]
         for name, stream in STREAMS.items():
             if stream.entities or options != "--no-histories":
                 print(
                     options,
                     name,
-                    judged(stream, *options.split()).average_precision,
+                    judged(stream, *options.split(), seeds=seeds).average_precision,
                 )
 
 

@@ -26,8 +26,10 @@ def backtests() -> None:
         runs = {"stream-icll": backtest(stream)} | {each: peer(each, name) for each in ("lightgbm", "river")}
         for who, measured in runs.items():
             print(
-                f"backtest {name}, {who}: {measured.seconds:.1f} s ({measured.seconds / runs['stream-icll'].seconds:.1f}x),"
-                f" {measured.megabytes:.0f} MB, average precision {judge(stream, measured.scores)['average_precision']:.3f}"
+                f"backtest {name}, {who}: {measured.seconds:.1f} s"
+                f" ({measured.seconds / runs['stream-icll'].seconds:.1f}x),"
+                f" {measured.megabytes:.0f} MB,"
+                f" average precision {judge(stream, measured.scores)['average_precision']:.3f}"
             )
 
 
@@ -100,7 +102,8 @@ def growth() -> None:
                 Stream(path, "time", "fraud", "amount", int(DAY), 0, None, ("card", "merchant"), "s")
             )
             print(
-                f"growth, {name} ({frame.shape[0]:,} x {frame.shape[1]}): {measured.seconds:.1f} s, {measured.megabytes:.0f} MB"
+                f"growth, {name} ({frame.shape[0]:,} x {frame.shape[1]}):"
+                f" {measured.seconds:.1f} s, {measured.megabytes:.0f} MB"
             )
 
 

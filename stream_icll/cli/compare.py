@@ -77,7 +77,8 @@ def compare(
     frauds, legitimate = int(results[winner].fraud.sum()), int((~results[winner].fraud).sum())
     classes = {"frauds": frauds, "legitimate": legitimate, "imbalance": severity(frauds, legitimate)}
     notes = [
-        f"{frauds:,} frauds and {legitimate:,} legitimate rows, 1 to {legitimate / frauds:,.0f}: {classes['imbalance']} imbalance.",
+        f"{frauds:,} frauds and {legitimate:,} legitimate rows, 1 to {legitimate / frauds:,.0f}:"
+        f" {classes['imbalance']} imbalance.",
         f"{winner} ranks first"
         + (
             f", but its lead over {', '.join(tied)} is only noise."

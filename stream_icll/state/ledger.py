@@ -140,7 +140,8 @@ class SqlLedger:
     def unpark(self, before: float, most: int) -> Labels:
         rows = self._db.all(
             "DELETE FROM parked_labels WHERE place IN (SELECT place FROM parked_labels"
-            " WHERE unmatched = 0 AND known < ? ORDER BY known LIMIT ? {unless_taken}) RETURNING place, key, known, status",
+            " WHERE unmatched = 0 AND known < ? ORDER BY known LIMIT ? {unless_taken})"
+            " RETURNING place, key, known, status",
             before,
             most,
         )
@@ -161,7 +162,8 @@ class SqlLedger:
                 MOST_PRUNED,
             )
             db.run(
-                "DELETE FROM transactions WHERE place IN (SELECT place FROM transactions WHERE place < ? {unless_taken})",
+                "DELETE FROM transactions WHERE place IN"
+                " (SELECT place FROM transactions WHERE place < ? {unless_taken})",
                 end or 0,
             )
         chosen = "WHERE place IN (SELECT place FROM parked_labels WHERE since {} ? LIMIT ? {{unless_taken}})"
