@@ -49,9 +49,9 @@ class Cluster:
     def __init__(self, address, process=None):
         self.address, self.process = address, process
 
-    def send(self, topic, values, partition=0, key=None):
+    def send(self, topic, values, partition=0, key=None, **options):
         with closing(
-            kafka.KafkaProducer(bootstrap_servers=self.address, linger_ms=20, batch_size=2**18)
+            kafka.KafkaProducer(bootstrap_servers=self.address, linger_ms=20, batch_size=2**18, **options)
         ) as producer:
             values = [json.dumps(value).encode() if isinstance(value, dict) else value for value in values]
             futures = [producer.send(topic, value, key, partition=partition) for value in values]

@@ -42,7 +42,7 @@ def test_backtest_writes_every_score_and_reports_on_them(payments, payments_file
     alerts = scores[scores.alert]
     assert alerts[["layer1", "layer2"]].notna().all(axis=None) and (alerts.reasons.str.count("; ") == 2).all()
     testing = scores[scores.alert & (payments.amount < 3) & (payments.category == "digital")]
-    assert testing.reasons.str.contains("amount|paying").mean() > 0.9
+    assert testing.reasons.str.contains("amount").mean() > 0.9
     assert "49290000" not in out.read_text() + report.read_text()
 
 

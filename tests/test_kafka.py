@@ -140,6 +140,19 @@ def test_workers_share_partitions_labels_and_histories(cluster, topics, database
     assert precision(payments[14_000:], scores) > precision(payments[14_000:], alone) - 0.07
 
 
+def test_compressed_and_huge_messages_stop_nothing(tmp_path):
+    codecs = ["gzip", "snappy", "lz4", "zstd"]
+    with rig.noida() as cluster:
+        cluster.create(["transactions"])
+        for codec in codecs:
+            cluster.send("transactions", [{"id": codec, "time": 1, "x": "a" * 500}], compression_type=codec)
+        cluster.send("transactions", [b"x" * 1_048_000, None], key=b"k")
+        cluster.send("transactions", [{"id": "huge key", "time": 2}], key=b"k" * 1_048_000)
+        with Serving("--bootstrap", cluster.address, "--state-dir", tmp_path):
+            assert [score["id"] for score in cluster.scores("scores", 5)] == [*codecs, "huge key"]
+            assert len(cluster.read("dead-letters", lambda records: len(records) > 1)) == 2
+
+
 def test_replay_keeps_its_pace_and_prefixes_row_numbers(cluster, topics, tmp_path):
     (path := tmp_path / "few.csv").write_text("t,x,fraud\n0,1.5,1\n10,2.5,0\n20,3.5,1\n")
     flags = [

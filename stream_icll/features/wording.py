@@ -16,7 +16,7 @@ def describe(feature: Feature, value: float, cell: object = None) -> str:
     """One line on a feature's value. `cell` is a category's own text; an entity's is never shown.
 
     >>> describe(Feature("history", "card", "ratio"), 5.21)
-    'this card is paying 5.2 times its usual amount'
+    'this card has an amount 5.2 times its usual one'
     >>> describe(Feature("category", "memo", "fraud_rate"), 0.3, "for 4111 1111 1111 1111")
     "memo 'for ****' has a fraud rate of 30.0%"
     """

@@ -18,7 +18,8 @@ from stream_icll.settings import KafkaSettings, Roles
 
 log = logging.getLogger(__name__)
 
-LARGEST_LETTER = 900_000  # bytes, to stay under a broker's default limit with the headers added
+# In bytes. A message over a broker's default limit would be refused at every attempt, and stop the service.
+LARGEST_LETTER, LARGEST_KEY = 900_000, 65_536
 
 
 class Score(msgspec.Struct, omit_defaults=True, gc=False):
@@ -31,6 +32,10 @@ class Score(msgspec.Struct, omit_defaults=True, gc=False):
     layer1: float | None = None
     layer2: float | None = None
     reasons: list[Reason] | None = None
+
+
+def _cut(key: bytes | None) -> bytes | None:
+    return key and key[:LARGEST_KEY]
 
 
 class Outbox:
@@ -65,7 +70,7 @@ class Outbox:
         topic = self._settings.scores_topic
         partitions = (messages.partition % self._partitions[topic]).tolist()
         self.sender.send(
-            topic, zip(partitions, messages.key.tolist(), map(self._encode, scores), strict=True)
+            topic, zip(partitions, map(_cut, messages.key.tolist()), map(self._encode, scores), strict=True)
         )
 
     def dead_letters(self, origin: str, messages: Messages) -> Messages:
@@ -82,7 +87,11 @@ class Outbox:
                 "reason": reason,
                 "size": len(value),
             }
-            letter = (int(partition) % self._partitions[topic], messages.key[row], value[:LARGEST_LETTER])
+            letter = (
+                int(partition) % self._partitions[topic],
+                _cut(messages.key[row]),
+                value[:LARGEST_LETTER],
+            )
             self.sender.send(topic, [letter], [(name, str(fact).encode()) for name, fact in facts.items()])
             if time.monotonic() > self._quiet_until:  # the counter and the topic have the rest
                 log.warning(
