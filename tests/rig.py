@@ -77,6 +77,10 @@ class Cluster:
                 records += [record for part in polled.values() for record in part]
             return records
 
+    def committed(self, group, topic, partitions):
+        with closing(kafka.KafkaConsumer(bootstrap_servers=self.address, group_id=group)) as consumer:
+            return sum(consumer.committed(kafka.TopicPartition(topic, n)) or 0 for n in range(partitions))
+
     def wait_for(self, topic, count, writer):
         """Until a topic of one partition has this many records, without reading them all."""
         with closing(

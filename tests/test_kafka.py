@@ -39,6 +39,7 @@ def test_a_backlog_on_four_partitions_scores_as_its_backtest(
         (letter,) = cluster.read(topics.dead_letters, len)
         scores = cluster.read(topics.scores, lambda records: len(records) >= len(payments))
         assert service.get("/readyz") and service.stop() == 0
+    assert cluster.committed(topics.prefix, topics.transactions, 4) == len(payments) + 1
 
     headers = {name: value.decode() for name, value in letter.headers}
     assert (letter.key, letter.value, headers["reason"]) == (b"its key", b"{broken", "not valid JSON")

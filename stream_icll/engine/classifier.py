@@ -1,6 +1,5 @@
 """The service's model as a river classifier."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -80,17 +79,13 @@ class StreamingICLL(base.Classifier):
         self._urgent = False
         self._predicted: tuple[dict[Any, Any], Block, float] | None = None
 
-    @classmethod
-    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
-        yield {}
-
     @property
     def warming_up(self) -> bool:
         """Whether it has seen too few of the rare class for its probabilities to mean much."""
         self._teach()
         return self._model.warming_up
 
-    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+    def predict_proba_one(self, x: dict[Any, Any]) -> dict[Any, float]:  # type: ignore[override]
         if self._urgent:
             self._teach()
         block = self._encoder.read_one(x)

@@ -77,9 +77,8 @@ class Worker:
 
     def _take_over(self, assigned: Sequence[Partition]) -> None:
         topics = self.settings.transactions_topic, self.settings.labels_topic
-        if not self.durable.store.database.shared and len(assigned) < sum(
-            map(self.partitions.__getitem__, topics)
-        ):
+        everything = sum(self.partitions[topic] for topic in topics)
+        if len(assigned) < everything and not self.durable.store.database.shared:
             problem = (
                 f"Another process shares group {self.settings.group}, and each would miss the other's labels and"
                 " histories. Give both the same --state-url, or give each its own --group"
@@ -90,8 +89,8 @@ class Worker:
             self._feed = None
             self.source.pause(set(assigned))
             return
-        self.incumbent, self._assigned, self._offsets = True, assigned, {}
-        self._feed = Feed(self.source, self.decoder, topics[0], self._positions.claim(assigned))
+        self.incumbent, self._assigned, self._offsets = True, assigned, self._positions.claim(assigned)
+        self._feed = Feed(self.source, self.decoder, topics[0], self._offsets)
         self._frontier, self._unfinished = -np.inf, True
         log.info(
             "Reading %s", ", ".join(f"{topic}[{number}]" for topic, number in assigned) or "no partition"
@@ -129,7 +128,8 @@ class Worker:
 
     def _is_ahead(self, feed: Feed, behind: bool) -> bool:
         """Whether to let other workers catch up, so that histories are built in order and labels need not wait."""
-        others = self.durable.store.offsets.frontier_of_others(self.settings.transactions_topic)
+        topic = self.settings.transactions_topic
+        others = self.durable.store.offsets.frontier_of_others(topic, self.partitions[topic])
         if others != self._others:
             self._others, self._others_moved = others, time.monotonic()
         # Live scoring does not wait for a worker that may be dead.
@@ -169,13 +169,11 @@ class Worker:
 
         # 4. Add the lesson and the offsets, if these partitions are still this worker's. The caller commits.
         self._publish(self.durable.seal(step.lesson, intake.offsets, frontier))
-        self._frontier, self._unfinished = (
-            frontier,
-            self.durable.ledger.has_due(step.lesson.settled, pipeline.detector.settings.maturity),
+        self._frontier = frontier
+        self._unfinished = self.durable.ledger.has_due(
+            step.lesson.settled, pipeline.detector.settings.maturity
         )
-        step.events["dead_letters"] = (
-            len(intake.transactions) + len(intake.labels) - len(messages) - len(labels)
-        )
+        step.events["dead_letters"] = len(intake.transactions) + len(intake.labels) - len(rows) - len(labels)
         return step.events
 
     def _await_acknowledgement(self) -> None:

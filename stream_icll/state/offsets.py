@@ -38,8 +38,7 @@ class Offsets:
         rows = [(offset, *partition) for partition, offset in offsets.items()]
         self._db.each("UPDATE partitions SET next_offset = ? WHERE topic = ? AND number = ?", rows)
 
-    def frontier_of_others(self, topic: str) -> float:
-        frontier = self._db.one(
-            "SELECT min(frontier) FROM partitions WHERE topic = ? AND owner <> ?", topic, self._owner
-        )
+    def frontier_of_others(self, topic: str, partitions: int) -> float:
+        query = "SELECT min(frontier) FROM partitions WHERE topic = ? AND number < ? AND owner <> ?"
+        frontier = self._db.one(query, topic, partitions, self._owner)
         return inf if frontier is None else frontier

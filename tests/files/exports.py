@@ -64,7 +64,6 @@ def read(*paths, leak=False, **options):
                 )
         return SimpleNamespace(
             **vars(history),
-            unit=history.time_unit_seconds,
             records=records,
             known=known,
             told="\n".join(told),

@@ -92,7 +92,7 @@ def test_form(tmp_path, form):
     history = read(write(tmp_path, FORMS[form]))
     assert history.records == ROWS
     assert (history.rows, history.frauds, history.legitimate, history.set_aside) == (40, 6, 34, [])
-    assert (history.dated, history.unit, history.span) == (True, 1.0, 19 * 611 * 60)
+    assert (history.dated, history.span) == (True, 19 * 611 * 60)
 
 
 def test_another_encoding(tmp_path):

@@ -54,7 +54,7 @@ def test_flags_win_and_nothing_is_added_to_them(tmp_path):
     history = read(path, **flags, ignore=("amount",))
     assert history.roles == Roles(**flags, ignore=("amount",))
     assert history.columns == ["card", "merchant", "fee", "isFlaggedFraud"]
-    assert (history.told, history.dated, history.unit) == ("", False, 86_400)
+    assert (history.told, history.dated, history.roles.time_unit) == ("", False, "d")
     assert column(history, "time")[0].timestamp() == 2 * 86_400
 
 

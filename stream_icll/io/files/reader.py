@@ -13,7 +13,6 @@ import pyarrow as pa
 import xxhash
 from tqdm import tqdm
 
-from stream_icll.durations import UNITS
 from stream_icll.errors import UserError
 from stream_icll.io.files.arrange import arrange
 from stream_icll.io.files.blocks import Block
@@ -46,10 +45,6 @@ class FileHistory:
     set_aside: list[Reject]
     _keep: Sequence[str]
     _spill: Spill
-
-    @property
-    def time_unit_seconds(self) -> float:
-        return 1.0 if self.dated else UNITS[self.roles.time_unit or "s"]
 
     @cached_property
     def digest(self) -> str:
