@@ -15,6 +15,7 @@ from stream_icll.offline.figures import Results, alert_figures, ranking_figures
 from stream_icll.settings import METHODS, AlertSettings, ModelSettings
 
 BLOCKS, LEVELS, DRAWS = 200, 500, 1_000  # of the bootstrap
+SEED_NOISE = 0.01  # of average precision: another seed moves it this much, which the bootstrap cannot see
 
 
 class Shadow:
@@ -77,10 +78,12 @@ def rank(
             }
         )
     rows.sort(key=itemgetter("average_precision"), reverse=True)
-    best = draws[rows[0]["method"]]
-    return [
-        row | {"within_noise": bool(np.quantile(best - draws[row["method"]], 0.025) <= 0)} for row in rows
-    ]
+    best = rows[0]
+    for row in rows:
+        least_lead = np.quantile(draws[best["method"]] - draws[row["method"]], 0.025)
+        close = best["average_precision"] - row["average_precision"] < SEED_NOISE
+        row["within_noise"] = bool(least_lead <= 0 or close)
+    return rows
 
 
 def bootstrap(fraud: np.ndarray, score: np.ndarray, seed: int) -> np.ndarray:
