@@ -40,7 +40,7 @@ def worth_keeping(checkpoints: list[Checkpoint], retention: float) -> list[Check
     ]
     while len(versions) > VERSIONS:
         served = {
-            this: (after.time - this.time) / (now - this.time + 1) for this, after in pairwise(versions[:-2])
+            this: (after.time - this.time) / (now - this.time + 1) for this, after in pairwise(versions[1:-2])
         }
         versions.remove(min(served, key=served.__getitem__))
     return sorted({*checkpoints[-NEWEST:], *versions}, key=lambda checkpoint: checkpoint.step)
