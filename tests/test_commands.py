@@ -8,10 +8,15 @@ import sys
 import tomllib
 import urllib.request
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 import pytest
 from sklearn.metrics import average_precision_score
 
+from stream_icll.io.files import open_history
+from stream_icll.settings import FileSettings, Roles
 from tests.rig import COMMAND, run
 from tests.streams import FLAGS
 
@@ -171,3 +176,13 @@ def test_the_demo_learns_raises_the_alarm_and_recovers():
         demo.returncode == 0 and recall["37-40"] > 0.8 > recall["33-36"] and recall["1-4"] < recall["25-28"]
     )
     assert re.search(r"fraud rate rose.*\(over\)", output)
+
+
+def test_a_labels_file_joins_a_history_larger_than_the_sort_may_hold(tmp_path):
+    number = np.arange(1_800_000)
+    history = pa.table({"id": number, "time": number, "card": number % 5_000, "amount": number % 97 / 4})
+    pyarrow.csv.write_csv(history, tmp_path / "history.csv")
+    (tmp_path / "told.csv").write_text("id\n7\n1799999\n")
+    source = FileSettings(labels_file=tmp_path / "told.csv")
+    with open_history([tmp_path / "history.csv"], Roles(entity=("card",)), source, tell=print) as joined:
+        assert (joined.rows, joined.frauds) == (1_800_000, 2)

@@ -115,6 +115,8 @@ class PostgreSQL(Database):
             self.connection.execute("SET idle_in_transaction_session_timeout = '30s'")
             # The tables start empty, and a plan made then would scan them whole.
             self.connection.execute("SET enable_seqscan = off")
+            # That makes a scan of the one-row tables look so costly that it would be compiled, at every call.
+            self.connection.execute("SET jit = off")
         except psycopg.ProgrammingError:
             # Its own message quotes the URL, password and all.
             raise UserError(

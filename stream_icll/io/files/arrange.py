@@ -19,7 +19,7 @@ _LATEST = """
 """
 _UNKNOWN = """
     SELECT count(*), min(key, 3), (SELECT count(*) FROM latest)
-    FROM latest ANTI JOIN history ON key = bare(id)
+    FROM latest WHERE key NOT IN (SELECT key FROM history JOIN latest ON key = bare(id))
 """
 _LABELLED = """
     SELECT history.* REPLACE (
@@ -36,9 +36,11 @@ def arrange(
 
     width = next(iter(history)).num_columns
     config: dict[str, str | bool | int | float | list[str]] = {
-        "memory_limit": f"{128 + width // 4}MB",
+        "memory_limit": f"{(320 if labels else 128) + width // 4}MB",
         "temp_directory": str(folder / "sort"),
         "threads": 1,
+        # It takes a stream for a tiny table, and would build the join's hash table on the whole history.
+        "disabled_optimizers": "join_order,build_side_probe_side",
         "autoinstall_known_extensions": False,
     }
     # In a file written newest first, the lower of two rows with one time is the earlier.
