@@ -112,16 +112,15 @@ def test_a_redelivery_gets_its_stored_score_and_a_reused_id_a_new_one(state, pay
 
 
 @pytest.mark.parametrize("says", [0, 1])
-def test_a_label_moves_the_next_score_without_a_refresh(tmp_path, payments, says, monkeypatch):
-    sent = streams.transactions(payments[:8_000])
-    with InProcess(StateSettings(state_dir=tmp_path), histories=False).running() as service:
-        service.feed(sent, streams.labels(payments[:6_000]))
-        monkeypatch.setattr(service.detector.model, "refresh", lambda *_, **__: False)
-        odd = sent[-1] | {"amount": 2.0, "category": "digital" if says == 0 else "fuel", "country": "US"}
-        before = service.feed([odd | {"id": f"odd{i}", "card": None, "merchant": None} for i in range(3)])[-1]
-        service.feed(labels=[label(f"odd{i}", says) for i in range(3)])
-        (after,) = service.feed(
-            [odd | {"id": "next", "card": None, "merchant": None, "time": odd["time"] + 1}]
-        )
+def test_labels_move_the_next_score_without_a_refresh(tmp_path, payments, says):
+    state = StateSettings(state_dir=tmp_path / "state")
+    streams.backtest(payments[:8_000], tmp_path, state=state, histories=False)
+    odd = streams.transactions(payments[7_999:8_000])[0] | {"card": None, "merchant": None}
+    odd |= {"amount": 2.0, "category": "fuel" if says else "digital", "country": "US"}
+    with InProcess(state, histories=False).running() as service:
+        service.detector.model.refresh = lambda *_, **__: False
+        before = service.feed([odd | {"id": f"odd{i}"} for i in range(20)])[-1]
+        service.feed(labels=[label(f"odd{i}", says) for i in range(20)])
+        (after,) = service.feed([odd | {"id": "next", "time": odd["time"] + 1}])
     assert after["model_version"] == before["model_version"]
-    assert (after["score"] / before["score"]) ** (1 if says else -1) > 1.02
+    assert (after["score"] / before["score"]) ** (1 if says else -1) > 1.1
