@@ -137,7 +137,6 @@ def soak() -> None:
                     batch, late.pop(0) if len(late) > 250 else Labels.empty()
                 )
                 durable.pipeline.watch(step.lesson)
-                durable.ledger.write()
                 durable.seal(step.lesson, {})
             durable.pipeline.refresh(wait=True)
             durable.checkpoint()

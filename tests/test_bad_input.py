@@ -25,7 +25,7 @@ decoder = Decoder(Cells(ROLES, b"key"), 65_536)
 
 def read(*messages, decoder=decoder):
     parsed = decoder.parse_transactions([json.dumps(message).encode() for message in messages])
-    return decoder.transactions(parsed.fields, parsed.ids, parsed.time)
+    return decoder.transactions(parsed.content, parsed.ids, parsed.time)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def read(*messages, decoder=decoder):
     ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_an_unreadable_transaction_gets_its_reason_and_spares_its_neighbour(value, reason):
-    bad, good = decoder.parse_transactions([value, b'{"id": 1, "time": 5}']).fields
+    bad, good = decoder.parse_transactions([value, b'{"id": 1, "time": 5}']).content
     assert isinstance(bad, Unreadable) and reason in str(bad)
     assert good == {"id": 1, "time": 5}
 
@@ -66,7 +66,7 @@ def test_an_unreadable_transaction_gets_its_reason_and_spares_its_neighbour(valu
     ],
 )
 def test_an_unreadable_label_is_not_guessed_at(value):
-    assert isinstance(decoder.parse_labels([value]).fields[0], Unreadable)
+    assert isinstance(decoder.parse_labels([value]).content[0], Unreadable)
 
 
 def test_forms_of_the_same_content_are_one_transaction():
@@ -112,8 +112,8 @@ def test_any_json_is_read_or_refused(messages):
         (decoder.parse_labels, decoder.labels),
     ]:
         parsed = parse(values)
-        good = [i for i, fields in enumerate(parsed.fields) if isinstance(fields, dict)]
-        batch = convert([parsed.fields[i] for i in good], [parsed.ids[i] for i in good], parsed.time[good])
+        good = [i for i, each in enumerate(parsed.content) if not isinstance(each, Unreadable)]
+        batch = convert([parsed.content[i] for i in good], [parsed.ids[i] for i in good], parsed.time[good])
         assert len(batch) == len(good)
         assert not any(np.isinf(column).any() for column in getattr(batch, "numbers", {}).values())
 

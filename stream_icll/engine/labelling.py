@@ -44,7 +44,7 @@ def settle(
 ) -> Changes:
     """Apply all that became known between two readings of the clock, in the order in which it did."""
     labels = Labels.concat([ledger.unpark(now, MOST), labels])
-    labelled = ledger.find(labels.key, to_mark=True)
+    labelled = ledger.find(labels.key)
     at = locate(labels.key, labelled.key)
     if (at < 0).any():
         ledger.park(labels[at < 0], now, unmatched=True)
@@ -63,8 +63,9 @@ def settle(
     known = np.where(labels.known < entries.time[at], np.maximum(then, entries.time[at]), labels.known)
     order = np.argsort(known, kind="stable")
     at, known, says = at[order], known[order], labels.status[order]
-    previous, previous_known, changed = _resolve(at, says, labels.known[order], entries.status, entries.known)
-    ledger.mark(entries)
+    marks = entries.status.copy(), entries.known.copy()
+    previous, previous_known, changed = _resolve(at, says, labels.known[order], *marks)
+    ledger.mark(entries, *marks)
 
     told = says != MATURED
     for event, rows in {

@@ -14,7 +14,7 @@ from stream_icll.features.table import NO_ROW, Table
 class Ledger(Protocol):
     def add(self, entries: Entries, details: Details) -> None: ...
 
-    def find(self, keys: np.ndarray, *, to_mark: bool = False) -> Entries:
+    def find(self, keys: np.ndarray) -> Entries:
         """The entries with any of these keys, oldest first."""
 
     def details(self, entries: Entries) -> Details: ...
@@ -22,8 +22,8 @@ class Ledger(Protocol):
     def waiting(self, before: float, most: int) -> Entries:
         """The oldest entries without a label."""
 
-    def mark(self, entries: Entries) -> None:
-        """Store these entries' status, and when it became known."""
+    def mark(self, entries: Entries, status: np.ndarray, known: np.ndarray) -> None:
+        """Give these entries, as they were found, a new status and the time that it became known."""
 
     def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
         """Keep labels until their time comes or, if `unmatched`, until their transaction does."""
@@ -67,7 +67,7 @@ class MemoryLedger:
             self._timed = Labels.concat([self._timed, self._unmatched[matched]])
             self._unmatched = self._unmatched[~matched]
 
-    def find(self, keys: np.ndarray, *, to_mark: bool = False) -> Entries:
+    def find(self, keys: np.ndarray) -> Entries:
         at = self._latest.find(keys)
         places = np.sort(self._latest.values[at[at != NO_ROW], 0])
         return self._entries.rows[self._rows(places[np.diff(places, prepend=-1) > 0])]
@@ -82,9 +82,9 @@ class MemoryLedger:
         self._settled = int(self._added - len(rows) + (at[0] if len(at) else end))
         return rows[at]
 
-    def mark(self, entries: Entries) -> None:
+    def mark(self, entries: Entries, status: np.ndarray, known: np.ndarray) -> None:
         rows, at = self._entries.rows, self._rows(entries.place)
-        rows.status[at], rows.known[at] = entries.status, entries.known
+        rows.status[at], rows.known[at] = status, known
 
     def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
         if unmatched:

@@ -1,6 +1,7 @@
 """What a cell is: a number, a category, or both. Each is typed by itself, so a file and a topic agree."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,13 +52,18 @@ class Transactions:
         return Transactions(**columns)
 
 
-def canonical(value: object) -> str:
-    """One spelling for an id or entity, whether it came as a number or as text.
+def canonical(values: Sequence[Any]) -> list[str]:
+    """One spelling for each id or entity, whether it came as a number or as text. A missing one is empty.
 
-    >>> canonical(17), canonical(17.0), canonical(" 17"), canonical("017")
-    ('17', '17', '17', '017')
+    >>> canonical([17, 17.0, " 17", "017", None])
+    ['17', '17', '17', '017', '']
     """
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    if not set(map(type, values)) <= {int, str}:
+        values = [
+            "" if v is None or v != v else int(v) if isinstance(v, float) and v.is_integer() else v
+            for v in values
+        ]
+    return list(map(str.strip, map(str, values)))
 
 
 def read_text(text: str) -> float | None:

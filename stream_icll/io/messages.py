@@ -3,8 +3,9 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
@@ -57,6 +58,7 @@ def _depth(value: Any, most: int) -> int:
 
 
 _decode = msgspec.json.Decoder().decode
+_decode_flat = msgspec.json.Decoder(dict[str, str | int | float | bool | None]).decode
 
 
 def _parse_json(value: bytes) -> Any:
@@ -92,13 +94,24 @@ def _column(values: list[Any]) -> pa.Array:
     return pa.array([None if value is None else str(value) for value in values], pa.string())
 
 
+def _cells(rows: Sequence[Fields], name: str) -> list[Any]:
+    return list(map(dict.get, rows, repeat(name)))
+
+
+def _lengths(values: Sequence[Any]) -> np.ndarray:
+    return np.fromiter(map(len, values), np.intp, len(values))
+
+
 @dataclass
 class Parsed:
-    """Each message's fields, or why it has none; its canonical id; and its time, NaN if it has none."""
-
-    fields: list[Fields | Unreadable]
+    content: list[Any]  # a transaction's fields or a label's status; `Unreadable` if it cannot be used
     ids: list[str]
-    time: np.ndarray
+    time: np.ndarray  # NaN where there is none
+
+    def refuse(self, rows: np.ndarray, reason: str) -> None:
+        for row in np.flatnonzero(rows):
+            if type(self.content[row]) is not Unreadable:
+                self.content[row] = Unreadable(reason)
 
 
 class Decoder:
@@ -109,71 +122,76 @@ class Decoder:
             *roles.entity
         }
 
-    def _parse(self, value: bytes | None, id_name: str) -> tuple[Fields | Unreadable, str]:
+    def _object(self, value: bytes | None) -> Fields | Unreadable:
         try:
             if not value:
                 raise Unreadable("empty (a tombstone)")
             if len(value) > self._max_bytes:
                 raise Unreadable(f"larger than {self._max_bytes} bytes")
-            if is_avro := value[0] == 0:
-                if not self._avro:
-                    raise Unreadable("not valid JSON; if it is Avro, give --schema-registry")
+            if value[0] != 0:
+                fields = _parse_json(value)
+            elif self._avro:
                 fields = self._avro(value)
             else:
-                fields = _parse_json(value)
+                raise Unreadable("not valid JSON; if it is Avro, give --schema-registry")
             if type(fields) is not dict:
                 raise Unreadable("not an object")
-            if is_avro or b"[" in value or value.count(b"{") > 1:
-                fields = _flatten(fields)
-            if len(fields) > MAX_COLUMNS:
-                raise Unreadable(f"more than {MAX_COLUMNS} fields")
-            given = fields.get(id_name)
-            if given is None or given != given or type(given) is bool or not (text := canonical(given)):
-                raise Unreadable(f"no id in {id_name!r}")
-            if len(text) > MAX_ID_LENGTH:
-                raise Unreadable(f"an id longer than {MAX_ID_LENGTH} characters")
-            return fields, text
+            return _flatten(fields) if {dict, list} & set(map(type, fields.values())) else fields
         except Unreadable as reason:
-            return reason.with_traceback(None), ""
+            return reason.with_traceback(None)
 
-    def _parse_all(
+    def _objects(self, values: Sequence[Any]) -> tuple[list[Any], list[Fields]]:
+        """Each message's fields or why it has none; and the same with no fields in place of a reason."""
+        with suppress(TypeError, ValueError, msgspec.DecodeError):  # most batches hold only flat JSON objects
+            if max(map(len, values)) <= self._max_bytes:
+                objects = list(map(_decode_flat, values))
+                return objects.copy(), objects
+        content = list(map(self._object, values))
+        return content, [each if type(each) is dict else {} for each in content]
+
+    def _parse(
         self, values: Sequence[bytes | None], id_name: str, time_names: Sequence[str]
     ) -> tuple[Parsed, list[Fields]]:
-        fields, ids = map(list, zip(*[self._parse(value, id_name) for value in values], strict=True))
-        objects = [each if type(each) is dict else {} for each in fields]
-        first, *rest = (_column([each.get(name) for each in objects]) for name in time_names)
+        content, objects = self._objects(values)
+        first, *rest = (_column(_cells(objects, name)) for name in time_names)
         time = parse_times([first, *rest], self._roles)
         if rest:  # the first may hold the whole time, as `replay` sends it
             whole = np.all([column.is_null() for column in rest], axis=0)
             time = np.where(whole, parse_times([first], self._roles), time)
-        return Parsed(fields, ids, np.where(np.abs(time) < LATEST, time, np.nan)), objects
+        ids = _cells(objects, id_name)
+        if bool in set(map(type, ids)):
+            ids = [None if type(each) is bool else each for each in ids]
+        parsed = Parsed(content, canonical(ids), np.where(np.abs(time) < LATEST, time, np.nan))
+        parsed.refuse(_lengths(objects) > MAX_COLUMNS, f"more than {MAX_COLUMNS} fields")
+        lengths = _lengths(parsed.ids)
+        parsed.refuse(lengths == 0, f"no id in {id_name!r}")
+        parsed.refuse(lengths > MAX_ID_LENGTH, f"an id longer than {MAX_ID_LENGTH} characters")
+        return parsed, objects
 
     def parse_transactions(self, values: Sequence[bytes | None]) -> Parsed:
         names = time_fields(self._roles)
-        parsed, objects = self._parse_all(values, id_field(self._roles), names)
-        for i in np.flatnonzero(np.isnan(parsed.time)):
-            if objects[i]:
-                parsed.fields[i] = Unreadable(f"no readable time in {' and '.join(map(repr, names))}")
+        parsed, _ = self._parse(values, id_field(self._roles), names)
+        parsed.refuse(np.isnan(parsed.time), f"no readable time in {' and '.join(map(repr, names))}")
         return parsed
 
     def parse_labels(self, values: Sequence[bytes | None]) -> Parsed:
-        """Each label's `label` field is replaced by its status."""
-        parsed, objects = self._parse_all(values, "id", ["time"])
-        said = [each.get("label") for each in objects]
-        status = parse_labels(
-            _column([None if type(s) is bool else s for s in said]), self._roles.fraud_value
-        ).tolist()
-        for i, (fields, undated) in enumerate(zip(objects, np.isnan(parsed.time).tolist(), strict=True)):
-            if not fields:
-                continue
-            if "label" not in fields or status[i] == UNREADABLE:
-                parsed.fields[i] = Unreadable("no readable 'label'; send true, false or null")
-            elif undated and fields.get("time") is not None:
-                parsed.fields[i] = Unreadable("no readable time in 'time'")
-            else:
-                fields["label"] = (
-                    said[i] if type(said[i]) is bool else Status.VOID if status[i] == BLANK else status[i]
-                )
+        parsed, objects = self._parse(values, "id", ["time"])
+        said = _cells(objects, "label")
+        status = parse_labels(_column(said), self._roles.fraud_value)
+        if bool in set(map(type, said)):  # true is fraud, whatever the --fraud-value
+            status[:] = [
+                s if type(s) is bool else read for s, read in zip(said, status.tolist(), strict=True)
+            ]
+        absent = ~np.fromiter(map(dict.__contains__, objects, repeat("label")), bool)
+        parsed.refuse(absent | (status == UNREADABLE), "no readable 'label'; send true, false or null")
+        if (undated := np.isnan(parsed.time)).any():
+            dated = np.array([time is not None for time in _cells(objects, "time")])
+            parsed.refuse(undated & dated, "no readable time in 'time'")
+        status[status == BLANK] = Status.VOID
+        parsed.content = [
+            each if type(each) is Unreadable else says
+            for each, says in zip(parsed.content, status.tolist(), strict=True)
+        ]
         return parsed
 
     def transactions(self, rows: Sequence[Fields], ids: list[str], time: np.ndarray) -> Transactions:
@@ -182,15 +200,13 @@ class Decoder:
             names = {name for name, _ in Counter(chain.from_iterable(rows)).most_common(MAX_COLUMNS)}
         columns = {}
         for name in names - self._no_features:
-            values = [row.get(name) for row in rows]
+            values = _cells(rows, name)
             if name in self._roles.entity:
-                columns[name] = pa.array(
-                    [None if v is None or v != v else canonical(v) for v in values], pa.string()
-                )
+                columns[name] = pa.array(canonical(values), pa.string())
             else:
                 column = _column(values)
                 columns[name] = pa.array(parse_amounts(column)) if name == self._roles.amount else column
         return self._cells.read(ids, time, columns)
 
-    def labels(self, rows: Sequence[Fields], ids: list[str], time: np.ndarray) -> Labels:
-        return Labels(hash_ids(ids), time, np.array([row["label"] for row in rows], np.int8))
+    def labels(self, status: Sequence[int], ids: list[str], time: np.ndarray) -> Labels:
+        return Labels(hash_ids(ids), time, np.array(status, np.int8))

@@ -96,7 +96,6 @@ class Backtest:
             yield (step := self.pipeline.detector.step(batch, labels))
             self.pipeline.watch(step.lesson)
             if durable:
-                durable.ledger.write()
                 durable.seal(step.lesson, {})
         if durable:
             durable.checkpoint()

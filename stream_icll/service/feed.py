@@ -21,7 +21,7 @@ class Messages(Columns):
     offset: np.ndarray
     key: np.ndarray
     value: np.ndarray
-    fields: np.ndarray  # or why there are none
+    content: np.ndarray  # as parsed
     id: np.ndarray
     time: np.ndarray
     received: np.ndarray  # by the wall clock
@@ -29,7 +29,7 @@ class Messages(Columns):
     @classmethod
     def parsed(cls, records: list[Record], parsed: Parsed, received: float) -> "Messages":
         offsets, *rest = zip(*records, strict=True)
-        objects = (np.fromiter(each, object, len(records)) for each in (*rest, parsed.fields, parsed.ids))
+        objects = (np.fromiter(each, object, len(records)) for each in (*rest, parsed.content, parsed.ids))
         columns = (np.zeros(len(records), int), np.array(offsets), *objects, parsed.time)
         return cls(*[*columns, np.full(len(records), received)])
 

@@ -50,7 +50,7 @@ class Outbox:
         id_name, (time_name, *more), rows = (
             id_field(self._roles),
             time_fields(self._roles),
-            messages.fields.tolist(),
+            messages.content.tolist(),
         )
         ids, times = [row[id_name] for row in rows], [row.get(time_name) for row in rows]
         if more:
@@ -75,10 +75,10 @@ class Outbox:
 
     def dead_letters(self, origin: str, messages: Messages) -> Messages:
         """Pass the unreadable messages on as they came, and return the others."""
-        dead = [row for row, fields in enumerate(messages.fields.tolist()) if type(fields) is Unreadable]
+        dead = [row for row, each in enumerate(messages.content.tolist()) if type(each) is Unreadable]
         topic = self._settings.dead_letters_topic
         for row in dead:
-            partition, offset, reason = messages.partition[row], messages.offset[row], messages.fields[row]
+            partition, offset, reason = messages.partition[row], messages.offset[row], messages.content[row]
             value = messages.value[row] or b""
             facts = {
                 "topic": origin,

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from threading import Event
 
-from stream_icll.errors import BrokerError, Setback
+from stream_icll.errors import BrokerError, Outdated, Setback
 from stream_icll.io.avro import AvroReader
 from stream_icll.io.kafka import Client
 from stream_icll.io.messages import Decoder
@@ -15,7 +15,7 @@ from stream_icll.monitor.vitals import Vitals
 from stream_icll.service.outbox import Outbox
 from stream_icll.service.worker import Worker
 from stream_icll.settings import AlertSettings, KafkaSettings, ModelSettings, Roles, StateSettings
-from stream_icll.state.durable import Durable, Outdated
+from stream_icll.state.durable import Durable
 from stream_icll.state.store import open_store
 
 log = logging.getLogger(__name__)

@@ -107,7 +107,7 @@ class Worker:
         store, detector = self.durable.store, self.durable.pipeline.detector
         behind, frozen = feed.backlog() > BEHIND, detector.frozen
         with store.database.transaction():
-            incidents = self.durable.catch_up()
+            incidents = self.durable.begin()
             ahead = self._is_ahead(feed, behind)
             intake = None if ahead else feed.take(lambda times: self._room(times, behind))
             if intake or self._unfinished or frozen != detector.frozen:
@@ -146,28 +146,27 @@ class Worker:
         """One step, inside the caller's transaction. Whatever fails, nothing of it is committed, and it is redone."""
         pipeline, settings = self.durable.pipeline, self.settings
 
-        # 1. Score. The ledger's changes wait in the transaction.
+        # 1. Score. The ledger's changes are held back.
         messages = self.outbox.dead_letters(settings.transactions_topic, intake.transactions)
         labels = self.outbox.dead_letters(settings.labels_topic, intake.labels)
-        rows, ids = messages.fields.tolist(), messages.id.tolist()
+        rows, ids = messages.content.tolist(), messages.id.tolist()
         step = pipeline.detector.step(
             self.decoder.transactions(rows, ids, messages.time.astype(float)),
-            self.decoder.labels(labels.fields.tolist(), labels.id.tolist(), labels.time.astype(float)),
+            self.decoder.labels(labels.content.tolist(), labels.id.tolist(), labels.time.astype(float)),
             horizon=self._others,
         )
         reasons = pipeline.explain(step, ids, lambda row, column: rows[row].get(column))
 
-        # 2. Send, and store the transactions while the scores are on their way.
+        # 2. Send.
         self.outbox.scores(messages, step.answers, reasons)
         if len(messages):
             self.vitals.step(len(messages), time.monotonic() - messages.received.min())
         self._publish(incidents + pipeline.watch(step.lesson))
-        self.durable.ledger.write()
 
         # 3. Wait until the broker has acknowledged every message.
         self._await_acknowledgement()
 
-        # 4. Add the lesson and the offsets, if these partitions are still this worker's. The caller commits.
+        # 4. Store the ledger's changes, the lesson and the offsets, unless fenced. The caller commits.
         self._publish(self.durable.seal(step.lesson, intake.offsets, frontier))
         self._frontier = frontier
         self._unfinished = self.durable.ledger.has_due(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import msgspec
+import numpy as np
 
 from stream_icll.errors import StorageError, UserError
 
@@ -21,8 +22,8 @@ class Database(ABC):
     failure: type[Exception]
 
     @abstractmethod
-    def among(self, numbers: list[int]) -> object:
-        """The value for an `{among}`."""
+    def insert(self, table: str, *columns: Sequence[object]) -> None:
+        """Many rows at once."""
 
     def _spell(self, sql: str) -> str:
         return sql.format_map(self.dialect)
@@ -37,12 +38,21 @@ class Database(ABC):
         """The first column of the first row, or None."""
         return next((row[0] for row in self.all(sql, *values)), None)
 
+    def among(self, sql: str, numbers: np.ndarray) -> list[Any]:
+        """The rows of a statement whose one value is an `{among}`."""
+        listed = msgspec.json.encode(numbers.tolist()).decode()[1:-1]
+        return self.all(sql, self.dialect["list"] % listed)
+
     def each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         self.connection.cursor().executemany(self._spell(sql), rows)
 
     def take_turn(self) -> None:
         """Keep other writers' turns out until this transaction ends."""
         self.run("{take_turn}")
+
+    def take_chores(self) -> bool:
+        """Whether this writer is the one to do, until its transaction ends, what only one should."""
+        return self.one("{take_chores}")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -65,11 +75,15 @@ class SQLite(Database):
     shared, failure = False, sqlite3.Error
     dialect: ClassVar = {
         "serial": "INTEGER PRIMARY KEY",
+        "number": "INTEGER PRIMARY KEY",
         "bytes": "BLOB",
+        "clustered": "WITHOUT ROWID",
+        "list": "[%s]",
         "among": "IN (SELECT value FROM json_each(?))",
         "unless_taken": "",
         "begin": "BEGIN IMMEDIATE",
         "take_turn": "SELECT 1",  # there is only ever one writer
+        "take_chores": "SELECT 1",
     }
 
     def __init__(self, path: Path) -> None:
@@ -87,20 +101,24 @@ class SQLite(Database):
         except (OSError, sqlite3.Error) as error:
             raise StorageError(f"Cannot open {path}: {error}") from error
 
-    def among(self, numbers: list[int]) -> str:
-        return msgspec.json.encode(numbers).decode()
+    def insert(self, table: str, *columns: Sequence[object]) -> None:
+        self.each(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", zip(*columns, strict=True))
 
 
 class PostgreSQL(Database):
     shared = True
     dialect: ClassVar = {
         "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        "number": "BIGINT PRIMARY KEY",
         "bytes": "BYTEA",
+        "clustered": "",
+        "list": "{%s}",
         "among": "= ANY(?::bigint[])",
         # No worker ever waits for another's rows, so none can deadlock: what it skips, it tries again later.
         "unless_taken": "FOR UPDATE SKIP LOCKED",
         "begin": "BEGIN ISOLATION LEVEL READ COMMITTED",
         "take_turn": "SELECT pg_advisory_xact_lock(hashtext('stream-icll'))",
+        "take_chores": "SELECT pg_try_advisory_xact_lock(hashtext('stream-icll chores'))",
     }
 
     def __init__(self, url: str) -> None:
@@ -128,8 +146,13 @@ class PostgreSQL(Database):
     def _spell(self, sql: str) -> str:
         return super()._spell(sql).replace("?", "%s")
 
-    def among(self, numbers: list[int]) -> str:
-        return "{" + ",".join(map(str, numbers)) + "}"
+    def run(self, sql: str, *values: object) -> Any:
+        return self.connection.execute(self._spell(sql), values, binary=True)
+
+    def insert(self, table: str, *columns: Sequence[object]) -> None:
+        with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+            for row in zip(*columns, strict=True):
+                copy.write_row(row)
 
 
 def first_line(error: BaseException) -> str:

@@ -8,7 +8,7 @@ from math import inf
 
 from stream_icll.engine.detector import Detector
 from stream_icll.engine.lesson import Lesson
-from stream_icll.errors import Setback, UserError
+from stream_icll.errors import Outdated, UserError
 from stream_icll.features.cells import Cells
 from stream_icll.io.kafka import Partition
 from stream_icll.monitor.incidents import Incident
@@ -18,7 +18,7 @@ from stream_icll.plain import Plain
 from stream_icll.settings import AlertSettings, ModelSettings, Roles
 from stream_icll.state.checkpoints import Checkpoint, Damaged, worth_keeping
 from stream_icll.state.identity import agree_key, agree_roles
-from stream_icll.state.ledger import SqlLedger
+from stream_icll.state.ledger import Contended, SqlLedger
 from stream_icll.state.store import Store
 
 log = logging.getLogger(__name__)
@@ -26,10 +26,7 @@ log = logging.getLogger(__name__)
 # Between checkpoints. They bound the time that recovery takes.
 MOST_STEPS, MOST_ROWS = 2_000, 250_000
 REST = 25  # times as long as the last checkpoint took, before the next
-
-
-class Outdated(Setback):
-    """What is in memory can no longer be carried forward, and has to be recovered anew."""
+CAUTION = 600.0  # seconds for which a worker that has clashed with another takes its turn for whole steps
 
 
 class Durable:
@@ -42,7 +39,7 @@ class Durable:
         self.extras: Plain = {}  # what the driver had stored with the checkpoint
         self._writer = ThreadPoolExecutor(1, "checkpoint")
         self._writing: tuple[Checkpoint, Future[bytes | None]] | None = None
-        self._rested = 0.0
+        self._rested = self._cautious_until = 0.0
         self.recover()
 
     def recover(self) -> None:
@@ -97,12 +94,17 @@ class Durable:
         for step, lesson in self.store.journal.after(self.store.facts.step):
             if step != self.store.facts.step + 1:
                 raise Outdated("This worker fell behind the oldest checkpoint")
-            withdrawn = any(start < step <= end for start, end in self._withdrawn)
-            incidents += self.pipeline.apply(lesson.without_labels() if withdrawn else lesson)
+            incidents += self.pipeline.apply(lesson.without_labels() if record.is_withdrawn(step) else lesson)
             self.store.facts.step = step
             if time.monotonic() > until:
                 break
         return incidents
+
+    def begin(self) -> list[Incident]:
+        """The start of a step's transaction. Returns incidents from the others' lessons."""
+        if time.monotonic() < self._cautious_until:
+            self.store.database.take_turn()
+        return self.catch_up()
 
     def seal(self, lesson: Lesson, offsets: Mapping[Partition, int], frontier: float = inf) -> list[Incident]:
         """The end of a step's transaction, which workers take in turn. Returns incidents from the others' lessons."""
@@ -113,7 +115,11 @@ class Durable:
         store.database.take_turn()
         store.offsets.advance(offsets, frontier)
         incidents += self.catch_up()
-        self.ledger.introduce()
+        try:
+            self.ledger.write()
+        except Contended:
+            self._cautious_until = time.monotonic() + CAUTION
+            raise
         store.facts.step = store.journal.append(lesson)
         version = self.pipeline.detector.model.last_version
         if version > store.facts.read().last_version:

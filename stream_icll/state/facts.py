@@ -8,7 +8,7 @@ import msgspec
 
 from stream_icll.errors import UserError
 from stream_icll.state.database import Database
-from stream_icll.state.schema import FORMAT, TABLES
+from stream_icll.state.schema import FORMAT, TABLES, UNCOMPRESSED
 
 
 class Record(msgspec.Struct):
@@ -17,10 +17,12 @@ class Record(msgspec.Struct):
     key_check: str | None = None
     columns: list[tuple[str, str]] = []
     frozen: bool = False
-    withdrawn: list[
-        tuple[int, int]
-    ] = []  # steps after the first, up to the second, whose labels were rolled back
+    # Steps after the first, up to the second, whose labels were rolled back.
+    withdrawn: list[tuple[int, int]] = []
     last_version: int = 0  # so that a rollback never reuses a number
+
+    def is_withdrawn(self, step: int) -> bool:
+        return any(start < step <= end for start, end in self.withdrawn)
 
 
 class Facts:
@@ -36,11 +38,13 @@ class Facts:
             if stored is None:
                 for statement in TABLES.split(";"):
                     database.run(statement)
+                for table, columns in UNCOMPRESSED.items() if database.shared else ():
+                    for column in columns:
+                        database.run(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")
                 database.run("INSERT INTO facts VALUES (?, ?)", FORMAT, "{}")
-            elif stored > FORMAT:
-                raise UserError(
-                    f"This state has format {stored}, and this release reads up to {FORMAT}; upgrade stream-icll"
-                )
+            elif stored != FORMAT:
+                advice = "upgrade stream-icll" if stored > FORMAT else "start a new state"
+                raise UserError(f"This state has format {stored}, and this release reads {FORMAT}; {advice}")
 
     def read(self) -> Record:
         text = self._db.one("SELECT record FROM facts")

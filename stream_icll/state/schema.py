@@ -1,14 +1,12 @@
 """The tables, and the version of everything that is stored."""
 
-FORMAT = 1
+FORMAT = 2
 
 TABLES = """
-CREATE TABLE transactions (
-    place {serial}, key BIGINT NOT NULL, time DOUBLE PRECISION NOT NULL, status SMALLINT NOT NULL,
-    known DOUBLE PRECISION NOT NULL, entry {bytes} NOT NULL, details {bytes} NOT NULL
-);
-CREATE INDEX transactions_by_key ON transactions (key);
-CREATE INDEX transactions_waiting ON transactions (time) WHERE status = -1;
+CREATE TABLE blocks (number {number}, latest DOUBLE PRECISION NOT NULL, waiting DOUBLE PRECISION, heads {bytes});
+CREATE INDEX blocks_waiting ON blocks (waiting) WHERE waiting IS NOT NULL;
+CREATE TABLE contents (number {number}, categories INTEGER, features INTEGER, bodies {bytes}, details {bytes});
+CREATE TABLE keys (key BIGINT, block BIGINT, PRIMARY KEY (key, block)) {clustered};
 
 CREATE TABLE parked_labels (
     place {serial}, key BIGINT NOT NULL, known DOUBLE PRECISION NOT NULL, status SMALLINT NOT NULL,
@@ -30,3 +28,6 @@ CREATE TABLE partitions (
     PRIMARY KEY (topic, number)
 )
 """
+
+# PostgreSQL would spend more on compressing these than on all else together.
+UNCOMPRESSED = {"contents": ("bodies", "details"), "journal": ("lesson",), "checkpoints": ("content",)}

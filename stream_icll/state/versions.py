@@ -1,9 +1,10 @@
 """What an operator can do to a model, whether or not a service is running on it."""
 
-from stream_icll.engine.records import Entries, Status
+from stream_icll.engine.records import Status
 from stream_icll.errors import UserError
+from stream_icll.state.blocks import Blocks
 from stream_icll.state.checkpoints import Checkpoint, Damaged, earliest_by_version
-from stream_icll.state.ledger import SqlLedger
+from stream_icll.state.parking import Parking
 from stream_icll.state.store import Store
 
 
@@ -35,13 +36,12 @@ def roll_back(store: Store, version: int) -> int:
             store.checkpoints.read(target)
         except Damaged as damage:
             raise UserError(f"Version {version} is damaged ({damage}); pick an earlier one") from None
-        ledger, last = SqlLedger(db, store.facts, 0), store.journal.last()
-        withdrawn = db.run("DELETE FROM parked_labels WHERE after_step >= ?", target.step).rowcount
+        blocks, last, withdrawn = Blocks(db, 0), store.journal.last(), Parking(db).withdraw(target.step)
         for step in range(last, target.step, -1):
-            if not any(start < step <= end for start, end in record.withdrawn):
+            if not record.is_withdrawn(step):
                 changes = store.journal.lesson(step).changes[::-1]
                 changes = changes[changes.status != Status.MATURED]
-                ledger.mark(Entries.of(changes, status=changes.previous, known=changes.previous_known))
+                blocks.mark(changes.place, changes.previous, changes.previous_known)
                 withdrawn += len(changes)
         for checkpoint in store.checkpoints.kept():
             if checkpoint.step > target.step:
