@@ -19,6 +19,10 @@ def widen(matrix: np.ndarray, width: int) -> np.ndarray:
     return wide
 
 
+def _positions(rows: np.ndarray) -> np.ndarray:
+    return rows.nonzero()[0] if rows.dtype == bool else rows
+
+
 @dataclass
 class Columns:
     """Rows can be picked as from an array: `table[table.score > 0.5]`."""
@@ -27,7 +31,10 @@ class Columns:
         return len(next(iter(vars(self).values())))
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+        if isinstance(rows, slice):
+            return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+        at = _positions(np.asarray(rows))
+        return type(self)(**{name: column.take(at, axis=0) for name, column in vars(self).items()})
 
     @classmethod
     def empty(cls) -> Self:
@@ -64,12 +71,12 @@ class Buffer(Generic[C]):
     def __init__(self, rows: C) -> None:
         self._room, self.rows = rows, rows[:]
 
-    def put(self, at: np.ndarray, part: C) -> None:
-        """Write rows at these places, which may run on from the last."""
+    def put(self, part: C, at: np.ndarray | None = None) -> None:
+        """Write rows at the end, or at these places, which may run on from it."""
         if not len(part):
             return
         size = len(self.rows)
-        end = max(size, int(at.max()) + 1)
+        end = size + len(part) if at is None else max(size, int(at.max()) + 1)
         for name, new in vars(part).items():
             column = getattr(self._room, name) if size else new[:0]
             if new.ndim == 2:
@@ -77,15 +84,15 @@ class Buffer(Generic[C]):
             if end > len(column):
                 column, old = np.empty((end * 3 // 2, *column.shape[1:]), column.dtype), column
                 column[:size] = old[:size]
-            column[at] = new
+            column[slice(size, end) if at is None else at] = new
             setattr(self._room, name, column)
         self.rows = self._room[:end]
 
     def keep(self, rows: np.ndarray) -> None:
-        for name, column in vars(self.rows).items():
-            kept = column[rows]
-            getattr(self._room, name)[: len(kept)] = kept
-        self.rows = self._room[: len(kept)]
+        at = _positions(rows)
+        for column in vars(self._room).values():
+            column[: len(at)] = column.take(at, axis=0)
+        self.rows = self._room[: len(at)]
 
     def __reduce__(self) -> tuple[type, tuple[C]]:
         return Buffer, (self.rows,)  # a copy of a view would no longer be a view

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 
 import click
@@ -35,6 +36,7 @@ def main() -> None:
     # Batches make many short-lived objects and no cycles, and a refresh must not wait long for the GIL.
     gc.set_threshold(200_000, 20, 20)
     sys.setswitchinterval(0.0005)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no matrix here is large, and idle threads spin
     atexit.register(gc.freeze)  # spares a last sweep of everything
     try:
         sys.exit(cli(prog_name="stream-icll", standalone_mode=False))

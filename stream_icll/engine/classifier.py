@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_HELD = 2_048  # rows
-SURPRISING = 0.1  # a label this far from its score is learned before the next prediction
+SURPRISING = 0.3  # a label this far from its score is learned before the next prediction
 
 
 class StreamingICLL(base.Classifier):

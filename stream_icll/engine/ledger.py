@@ -1,6 +1,7 @@
 """Where transactions wait for their labels, and labels for their transactions or their time."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -37,6 +38,11 @@ class Ledger(Protocol):
         """Agree on the order of the columns with whoever shares this ledger."""
 
 
+@dataclass
+class _Held(Details):
+    place: np.ndarray
+
+
 class MemoryLedger:
     """For a run that need not outlive its process. It holds details only for alerts and keys that it `expect`s."""
 
@@ -44,7 +50,7 @@ class MemoryLedger:
         self._entries, self._added, self._settled = Buffer(Entries.empty()), 0, 0
         self._latest = Table(blank=np.zeros(1, np.int64))  # a key's place
         self._expected = Table(blank=np.zeros(1, np.int8))
-        self._details: dict[int, Details] = {}
+        self._details = Buffer(_Held.empty())
         self._timed = self._unmatched = Labels.empty()
 
     def expect(self, keys: np.ndarray) -> None:
@@ -56,12 +62,12 @@ class MemoryLedger:
 
     def add(self, entries: Entries, details: Details) -> None:
         entries.place = np.arange(self._added, self._added + len(entries))
-        self._entries.put(self._rows(entries.place), entries)
+        self._entries.put(entries)
         self._added += len(entries)
         at = self._latest.add(entries.key)
         self._latest.values[at, 0] = entries.place
-        for i in np.flatnonzero(entries.alert | (self._expected.find(entries.key) != NO_ROW)):
-            self._details[entries.place[i]] = details[[i]]
+        held = entries.alert | (self._expected.find(entries.key) != NO_ROW)
+        self._details.put(_Held.of(details[held], place=entries.place[held]))
         if len(self._unmatched):
             matched = self._latest.find(self._unmatched.key) != NO_ROW
             self._timed = Labels.concat([self._timed, self._unmatched[matched]])
@@ -73,7 +79,8 @@ class MemoryLedger:
         return self._entries.rows[self._rows(places[np.diff(places, prepend=-1) > 0])]
 
     def details(self, entries: Entries) -> Details:
-        return Details.concat([self._details[place] for place in entries.place])
+        held = self._details.rows
+        return held[np.searchsorted(held.place, entries.place)]
 
     def waiting(self, before: float, most: int) -> Entries:
         rows, start = self._entries.rows, max(0, self._rows(self._settled))
@@ -105,7 +112,7 @@ class MemoryLedger:
         first = self._added - len(rows) + old
         self._entries.keep(np.arange(old, len(rows)))
         self._latest.keep(self._latest.values[: self._latest.size, 0] >= first)
-        self._details = {place: details for place, details in self._details.items() if place >= first}
+        self._details.keep(self._details.rows.place >= first)
         unmatched = len(self._unmatched)
         self._unmatched = self._unmatched[self._unmatched.known >= before]
         return unmatched - len(self._unmatched)

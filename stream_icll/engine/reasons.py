@@ -11,28 +11,12 @@ from stream_icll.features.wording import describe
 from stream_icll.icll.layers import Layers
 
 REASONS = 3
-_CELLS = 1_000_000  # of altered copies scored at once
 
 
 class Reason(TypedDict):
     feature: str
     value: float | None
     text: str
-
-
-def contributions(layers: Layers, features: np.ndarray, amount: np.ndarray) -> np.ndarray:
-    """By row and feature, in log-odds. It asks only for scores, so it explains any learner."""
-    width = len(layers.typical)
-    at, size, found = np.arange(width), max(1, _CELLS // width**2), []
-    for start in range(0, len(features), size):
-        rows = slice(start, start + size)
-        copies = features[rows, None, :width].repeat(width + 1, axis=1)
-        copies[:, at, at] = layers.typical
-        margin = layers.odds(copies.reshape(-1, width), amount[rows].repeat(width + 1)).margin.reshape(
-            -1, width + 1
-        )
-        found.append(margin[:, -1:] - margin[:, :-1])
-    return np.concatenate(found)
 
 
 def explain(
@@ -43,7 +27,7 @@ def explain(
     cell: Callable[[int, str], object],
 ) -> list[list[Reason]]:
     """`cell(row, column)` gives a category as the user wrote it."""
-    top = np.argsort(-contributions(layers, features, amount), axis=1, kind="stable")[:, :REASONS]
+    top = np.argsort(-layers.contributions(features, amount), axis=1, kind="stable")[:, :REASONS]
     values = np.take_along_axis(features, top, axis=1)
 
     def reason(row: int, feature: Feature, value: float) -> Reason:

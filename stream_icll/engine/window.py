@@ -137,7 +137,7 @@ class Window:
 
     def _put(self, examples: Examples) -> None:
         """Add rows, or replace those of the same id."""
-        self._buffer.put(self._index.add(examples.key), examples)
+        self._buffer.put(examples, self._index.add(examples.key))
 
     def state(self) -> Plain:
         rows = self.rows[np.arange(len(self.rows))]

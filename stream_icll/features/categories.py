@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_icll.durations import DAY
 from stream_icll.features.histories import Verdicts
-from stream_icll.features.table import NO_KEY, NO_ROW, Table
+from stream_icll.features.table import NO_KEY, NO_ROW, Table, row_of
 from stream_icll.jit import jit
 
 SCALE = 180 * DAY  # over which counts decay
@@ -60,13 +60,18 @@ def _advance(
 
 
 @jit
-def _peek(memory: np.ndarray, everything: int, keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    out = np.full((*rows.shape, 2), nan, np.float32)
-    for (i, j), row in np.ndenumerate(rows):
-        if keys[i, j] != NO_KEY:
-            count, frauds = (0.0, 0.0) if row == NO_ROW else (memory[row, COUNT], memory[row, FRAUDS])
-            out[i, j] = _encode(count, frauds, memory[everything, COUNT], memory[everything, FRAUDS])
-    return out
+def _peek(
+    memory: np.ndarray, index: tuple, keys: np.ndarray, columns: np.ndarray, out: np.ndarray, at: np.ndarray
+) -> None:
+    keys, out, everything = np.atleast_2d(keys), np.atleast_2d(out), row_of(index, TRAFFIC[0])
+    for i in range(len(keys)):
+        for j, column in enumerate(columns):
+            encoded = nan, nan
+            if keys[i, column] != NO_KEY:
+                row = row_of(index, keys[i, column])
+                count, frauds = (0.0, 0.0) if row == NO_ROW else (memory[row, COUNT], memory[row, FRAUDS])
+                encoded = _encode(count, frauds, memory[everything, COUNT], memory[everything, FRAUDS])
+            out[i, at[2 * j]], out[i, at[2 * j + 1]] = encoded
 
 
 class Categories:
@@ -86,7 +91,6 @@ class Categories:
         self.table.evict(self.limit)
         return features
 
-    def peek(self, keys: np.ndarray) -> np.ndarray:
-        """The features of rows that are not to be remembered."""
-        everything = self.table.add(TRAFFIC)[0]
-        return _peek(self.table.values, everything, keys, self.table.find(keys))
+    def peek(self, keys: np.ndarray, columns: np.ndarray, features: np.ndarray, at: np.ndarray) -> None:
+        """Encode these columns of a row, or of rows, into these of its features, and remember nothing."""
+        _peek(self.table.values, self.table.index, keys, columns, features, at)

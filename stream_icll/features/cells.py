@@ -126,10 +126,7 @@ class Cells:
         """A column's numbers and categories."""
         if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
             return read_numbers(_floats(column), self.salt(name))
-        return self.texts(name, *_distinct(column))
-
-    def texts(self, name: str, texts: list[str], at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The same, from the column's distinct texts and each row's place among them."""
+        texts, at = _distinct(column)
         values = [read_text(text) for text in texts]
         numbers, categories = read_numbers(np.array(values, np.float64), self.salt(name))
         words = [i for i, value in enumerate(values) if value is None]

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from math import nan
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,9 @@ from stream_icll.settings import Roles
 if TYPE_CHECKING:
     import pandas as pd
 
-REMEMBERED = 20_000  # texts whose reading is kept
+REMEMBERED = 100_000  # texts whose reading is kept
+_CELLS = Cells(Roles(), b"")
+_NOTHING = np.empty(0)
 
 
 @dataclass
@@ -28,12 +31,27 @@ class Block(Columns):
     categories: np.ndarray
 
 
+class Readings(dict[str, tuple[float, int]]):
+    """One column's texts, each as the number that it spells or else as a category."""
+
+    def __init__(self, column: str, room: int) -> None:
+        self._column, self._room = column, room
+
+    def __missing__(self, text: str) -> tuple[float, int]:
+        if len(self) >= self._room:
+            self.clear()
+        number = read_text(text.strip())
+        self[text] = (
+            (nan, _CELLS.hash(self._column, [text.strip()]).item()) if number is None else (number, 0)
+        )
+        return self[text]
+
+
 class RowEncoder:
     def __init__(self, limit: int) -> None:
         self.featurizer = Featurizer((), limit, calendar=False)
-        self._cells = Cells(Roles(), b"")
         self._keys: dict[Any, str] = {}  # and the column's name for each
-        self._texts: dict[tuple[int, str], tuple[float, int]] = {}
+        self._readings: list[Readings] = []
         self._salts = np.empty(0, np.uint64)
         self._locate()
 
@@ -43,57 +61,45 @@ class RowEncoder:
             return False
         new = sorted(keys - self._keys.keys(), key=str)[: MAX_COLUMNS - len(self._keys)]
         self._keys |= {key: str(key) for key in new}
-        self._salts = np.concatenate([self._salts, *(self._cells.salt(str(key)) for key in new)])
+        self._salts = np.concatenate([self._salts, *(_CELLS.salt(str(key)) for key in new)])
+        if new:
+            self._readings = [Readings(name, REMEMBERED // len(self._keys)) for name in self._keys.values()]
         return True
 
     def read_one(self, x: Mapping[Any, Any]) -> Block:
         """A block of one row, whose arrays have one dimension."""
-        cells = list(map(x.get, self._keys))
-        try:
-            return Block(*read_numbers(np.frombuffer(array("d", cells)), self._salts))  # type: ignore[type-var]
-        except (TypeError, OverflowError):
-            pass
-        categories = [0] * len(cells)
+        cells: list[Any] = list(map(x.get, self._keys))
+        if not any(self._readings):  # no text so far
+            with suppress(TypeError, OverflowError):
+                return Block(*read_numbers(np.frombuffer(array("d", cells)), self._salts))
+        words = np.zeros(len(cells), np.uint64)
         for at, cell in enumerate(cells):
             if not isinstance(cell, float):
-                text = "" if cell is None else str(cell)
-                cells[at], categories[at] = self._texts.get((at, text)) or self._read_text(at, text)
+                cells[at], words[at] = self._readings[at]["" if cell is None else str(cell)]
         numbers, codes = read_numbers(np.array(cells, float), self._salts)
-        return Block(numbers, codes | np.array(categories, np.uint64))
-
-    def _read_text(self, at: int, text: str) -> tuple[float, int]:
-        """The number that a cell spells, or else its category."""
-        number, name = read_text(text.strip()), list(self._keys.values())[at]
-        if len(self._texts) > REMEMBERED:
-            self._texts.clear()
-        read = (nan, int(self._cells.hash(name, [text.strip()])[0])) if number is None else (number, 0)
-        self._texts[at, text] = read
-        return read
+        return Block(numbers, codes | words)
 
     def read_many(self, frame: "pd.DataFrame") -> Block:
-        frame = (
-            frame if frame.columns.tolist() == list(self._keys) else frame.reindex(columns=list(self._keys))
+        if frame.columns.tolist() != list(self._keys):
+            frame = frame.reindex(columns=list(self._keys))
+        values, words = np.empty(frame.shape), np.zeros(frame.shape, np.uint64)
+        numeric = np.array([dtype.kind in "biuf" for dtype in frame.dtypes], bool)
+        values[:, numeric] = (frame if numeric.all() else frame.iloc[:, numeric]).to_numpy(
+            float, na_value=nan
         )
-        texts = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf"]
-        numeric = frame.drop(columns=frame.columns[texts]).reindex(columns=frame.columns) if texts else frame
-        values = np.array(numeric.to_numpy(float, na_value=nan), order="C")
-        block = Block(*(kind.reshape(values.shape) for kind in read_numbers(values.ravel(), self._salts)))
-        for at in texts:
-            rows, distinct = frame.iloc[:, at].factorize()
-            words = [*(str(cell).strip() for cell in distinct), ""]
-            block.numbers[:, at], block.categories[:, at] = self._cells.texts(
-                str(frame.columns[at]), words, rows
-            )
-        return block
+        for at in np.flatnonzero(~numeric):
+            rows, distinct = frame.iloc[:, at].array.factorize()
+            texts = [*map(str, distinct.to_numpy(object)), ""]
+            read = np.fromiter(map(self._readings[at].__getitem__, texts), "f8,u8")[rows]
+            values[:, at], words[:, at] = read["f0"], read["f1"]
+        numbers, codes = (kind.reshape(frame.shape) for kind in read_numbers(values.ravel(), self._salts))
+        return Block(numbers, codes | words)
 
     def peek(self, block: Block) -> np.ndarray:
         """The features of rows that leave no trace."""
         features = block.numbers.take(self._sources, axis=-1)
         if len(self._category_keys):
-            keys = block.categories.take(self._category_keys, axis=-1).reshape(-1, len(self._category_keys))
-            features[..., self._encoded_at] = self.featurizer.categories.peek(keys).reshape(
-                *features.shape[:-1], -1
-            )
+            self.featurizer.categories.peek(block.categories, self._category_keys, features, self._encoded_at)
         return features
 
     def take(self, blocks: list[Block], fraud: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -125,9 +131,6 @@ class RowEncoder:
         self._sources = np.array([at[feature.subject] for feature in self.featurizer.features], np.intp)
         self._encoded_at = np.array(self.featurizer.encoded_at, np.intp)
         self._category_keys = np.array([at[name] for name in self.featurizer.category_at], np.intp)
-
-
-_NOTHING = np.empty(0)
 
 
 def _stacked(parts: tuple[np.ndarray, ...], width: int) -> np.ndarray:

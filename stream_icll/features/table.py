@@ -11,17 +11,30 @@ LAST_SEEN = 0  # the column by which rows are evicted
 
 
 @jit
+def _slot_of(slots: np.ndarray, stored: np.ndarray, key: np.uint64) -> np.int64:
+    mask = len(slots) - 1
+    slot = np.int64(key >> np.uint64(1)) & mask
+    while slots[slot] != NO_ROW and stored[slots[slot]] != key:
+        slot = (slot + 1) & mask
+    return slot
+
+
+@jit
+def row_of(index: tuple, key: np.uint64) -> int:
+    """For compiled loops, given a table's `index`."""
+    slots, stored = index
+    return slots[_slot_of(slots, stored, key)]
+
+
+@jit
 def _probe(
     slots: np.ndarray, stored: np.ndarray, size: int, keys: np.ndarray, add: bool
 ) -> tuple[np.ndarray, int]:
     rows = np.full(len(keys), NO_ROW, np.int32)
-    mask = len(slots) - 1
     for i, key in enumerate(keys):
         if key == NO_KEY:
             continue
-        slot = np.int64(key >> np.uint64(1)) & mask
-        while slots[slot] != NO_ROW and stored[slots[slot]] != key:
-            slot = (slot + 1) & mask
+        slot = _slot_of(slots, stored, key)
         if add and slots[slot] == NO_ROW:
             slots[slot], stored[size] = size, key
             size += 1
@@ -40,6 +53,10 @@ class Table:
     def __init__(self, blank: np.ndarray) -> None:
         self._blank, self.size = blank, 0
         self._rebuild(np.empty(0, np.uint64), np.empty((0, len(blank)), blank.dtype))
+
+    @property
+    def index(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._slots, self._keys
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         return _probe(self._slots, self._keys, self.size, keys.ravel(), False)[0].reshape(keys.shape)

@@ -18,7 +18,7 @@ def find_edges(features: np.ndarray, rare: np.ndarray, rng: np.random.Generator)
 
 @jit
 def _edges(ordered: np.ndarray) -> np.ndarray:
-    edges = np.full((len(ordered), BINS - 1), np.inf, np.float32)
+    edges = np.full((len(ordered), BINS), np.inf, np.float32)
     for column, values in enumerate(ordered):
         edges[column, 0], count, present = -np.inf, 1, np.sum(~np.isnan(values))
         # After a value that fills several bins, the remaining ones are spread over what is left.
@@ -38,9 +38,8 @@ def to_bins(features: np.ndarray, edges: np.ndarray) -> np.ndarray:
     bins = np.empty((len(features), len(edges)), np.uint8)
     for i in range(len(features)):
         for column in range(len(edges)):
-            value, below, step = features[i, column], 0, BINS // 2
-            while step:
-                below += step * (value > edges[column, below + step - 1])
-                step //= 2
+            value, below = features[i, column], np.int32(0)
+            for edge in range(BINS):  # this vectorises, and so beats a binary search
+                below = np.int32(below + (value > edges[column, edge]))
             bins[i, column] = below
     return bins

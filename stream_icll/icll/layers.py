@@ -75,6 +75,18 @@ class Layers:
         first = self.first.margin(features, amount) if self.first else second + np.inf
         return Odds(*_multiply(first, second))
 
+    def contributions(self, features: np.ndarray, amount: np.ndarray) -> np.ndarray:
+        """By row and feature: how far the log-odds would fall if that feature alone were typical."""
+        features = np.ascontiguousarray(features[:, : len(self.typical)])
+
+        def margins(layer: Layer) -> np.ndarray:
+            shifts = layer.learner.shifts(features, self.typical)
+            return layer.margin(features, amount)[:, None] + np.column_stack([shifts, np.zeros(len(shifts))])
+
+        second = margins(self.second)
+        margin = _multiply(margins(self.first) if self.first else second + np.inf, second)[0]
+        return margin[:, -1:] - margin[:, :-1]
+
     def successor(self) -> "Layers":
         """Layers to `fit` aside while these keep scoring and learning."""
         layers = copy(self)

@@ -21,6 +21,9 @@ class Learner(Protocol):
     def margin(self, features: np.ndarray) -> np.ndarray:
         """Log-odds of the rare class, as resampled and weighted: by row, or a float for a single row."""
 
+    def shifts(self, features: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """By row and feature: how the margin would move if that feature alone had the `other` row's value."""
+
     def successor(self) -> "Learner":
         """A learner to `fit` aside, which shares nothing with this one."""
 
@@ -47,6 +50,10 @@ class RiverLearner:
             self.classifier.predict_proba_one(x).get(True, 0.0) for x in self._inputs(np.atleast_2d(features))
         ]
         return logit(np.clip(chances if features.ndim == 2 else chances[0], 1e-4, 1 - 1e-4)) + self._shift
+
+    def shifts(self, features: np.ndarray, other: np.ndarray) -> np.ndarray:
+        swapped = np.eye(len(other), dtype=bool)
+        return np.array([self.margin(np.where(swapped, other, row)) - self.margin(row) for row in features])
 
     def successor(self) -> "RiverLearner":
         return RiverLearner(self.classifier, self.loss)

@@ -45,6 +45,9 @@ class LeafLearner:
     def margin(self, features: np.ndarray) -> np.ndarray:
         return self.trees.margin(features) + self.intercept
 
+    def shifts(self, features: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return self.trees.shifts(features, other)
+
     def successor(self) -> "LeafLearner":
         return deepcopy(self)
 

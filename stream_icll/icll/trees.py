@@ -37,6 +37,11 @@ class Trees(Columns):
             features, self.feature, self.threshold, self.value
         )
 
+    def shifts(self, features: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """By row and feature: how the margin would move if that feature alone had the `other` row's value."""
+        leaves = _leaves(np.vstack([features, other]), self.feature, self.threshold)
+        return _shifts(leaves, self.feature, self.value, len(other))
+
 
 def no_trees() -> Trees:
     return Trees(np.empty((0, DEPTH), np.int32), np.empty((0, DEPTH), np.float32), *np.empty((2, 0, LEAVES)))
@@ -79,6 +84,21 @@ def _row_margin(row: np.ndarray, feature: np.ndarray, threshold: np.ndarray, val
             leaf |= (row[np.uint32(feature[tree, depth])] > threshold[tree, depth]) << depth
         margin += value[tree, np.uint32(leaf)]
     return margin
+
+
+@jit
+def _shifts(leaves: np.ndarray, feature: np.ndarray, value: np.ndarray, width: int) -> np.ndarray:
+    shifts = np.zeros((width, leaves.shape[1] - 1))
+    for tree in range(len(feature)):
+        for depth in range(DEPTH):
+            asked = 0  # the depths that ask about this feature, as bits
+            for each in range(DEPTH):
+                asked |= (feature[tree, each] == feature[tree, depth]) << each
+            if asked >> depth == 1:
+                shift, values, other = shifts[feature[tree, depth]], value[tree], leaves[tree, -1] & asked
+                for i in range(len(shift)):
+                    shift[i] += values[np.uint8(leaves[tree, i] & ~asked | other)] - values[leaves[tree, i]]
+    return shifts.T
 
 
 @jit
