@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from threading import Lock
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -95,12 +95,6 @@ class Vitals:
     def state(self) -> Plain:
         """Counters are left out: Prometheus expects them to restart from zero."""
         return {"history": self.history()}
-
-    @classmethod
-    def restore(cls, state: Plain) -> Self:
-        vitals = cls()
-        vitals.resume(state)
-        return vitals
 
     def resume(self, state: Plain) -> None:
         """Take up an earlier process's history, for vitals that are already being served."""

@@ -74,6 +74,7 @@ class Worker:
         if self._offsets:
             self.source.commit(self._offsets)
         self.durable.checkpoint(self._extras, now=True)
+        self.outbox.sender.flush(1.0)  # incidents from other workers' lessons are sent between steps
 
     def _take_over(self, assigned: Sequence[Partition]) -> None:
         topics = self.settings.transactions_topic, self.settings.labels_topic

@@ -9,7 +9,7 @@ import xxhash
 
 from stream_icll.durations import DAY
 from stream_icll.errors import StorageError
-from stream_icll.plain import Plain, pack, unpack
+from stream_icll.plain import Plain, pack_in_pieces, unpack
 from stream_icll.state.database import Database
 
 NEWEST, VERSIONS = 2, 16  # kept
@@ -64,18 +64,20 @@ class Checkpoints:
         return [Checkpoint(*row) for row in rows]
 
     def name(self, checkpoint: Checkpoint) -> str:
-        return f"checkpoint-{checkpoint.step:012d}.msgpack"
+        return f"checkpoint-{checkpoint.step:012d}.bin"
 
     def write(self, checkpoint: Checkpoint, state: Plain) -> bytes | None:
         """Safe on any thread. Returns what `register` has to store."""
-        content = pack(state)
-        digest = xxhash.xxh3_128_digest(content)
+        pieces, checksum = pack_in_pieces(state), xxhash.xxh3_128()
+        for piece in pieces:
+            checksum.update(piece)
+        pieces.append(memoryview(checksum.digest()))
         if self._folder is None:
-            return content + digest
+            return b"".join(pieces)
         path = self._folder / self.name(checkpoint)
         try:
             with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.writelines((content, digest))
+                file.writelines(pieces)
                 file.flush()
                 os.fsync(file.fileno())
             folder = os.open(self._folder, os.O_RDONLY)
@@ -111,9 +113,12 @@ class Checkpoints:
     def drop(self, checkpoint: Checkpoint) -> None:
         self._db.run("DELETE FROM checkpoints WHERE step = ?", checkpoint.step)
 
+    def drop_after(self, step: int) -> None:
+        self._db.run("DELETE FROM checkpoints WHERE step > ?", step)
+
     def sweep(self, kept: list[Checkpoint]) -> None:
         """Delete all other files. Call it after the commit that dropped them, with no write under way."""
         names = set(map(self.name, kept))
-        for path in self._folder.glob("checkpoint-*.msgpack") if self._folder else ():
+        for path in self._folder.glob("checkpoint-*.bin") if self._folder else ():
             if path.name not in names:
                 path.unlink()

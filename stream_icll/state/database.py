@@ -94,8 +94,8 @@ class SQLite(Database):
             for pragma in (
                 "journal_mode=WAL",
                 "synchronous=NORMAL",
-                "cache_size=-131072",
-                "wal_autocheckpoint=20000",
+                "cache_size=-65536",
+                "wal_autocheckpoint=5000",
             ):
                 self.connection.execute(f"PRAGMA {pragma}")
         except (OSError, sqlite3.Error) as error:

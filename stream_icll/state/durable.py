@@ -71,9 +71,7 @@ class Durable:
             )
         store.facts.step = self._latest.step
         with store.database.transaction():
-            for checkpoint in kept:
-                if checkpoint.step > self._latest.step:
-                    store.checkpoints.drop(checkpoint)
+            store.checkpoints.drop_after(self._latest.step)
         while self._behind():
             pass
 

@@ -28,7 +28,7 @@ class Store:
 @contextmanager
 def open_store(settings: StateSettings) -> Iterator[Store]:
     folder = settings.state_dir
-    if folder and not (folder / DATABASE).exists() and any(folder.glob("checkpoint-*.msgpack")):
+    if folder and not (folder / DATABASE).exists() and any(folder.glob("checkpoint-*.bin")):
         raise UserError(
             f"{folder} has checkpoints but no {DATABASE}; restore it, or start from an empty directory"
         )

@@ -43,8 +43,6 @@ def roll_back(store: Store, version: int) -> int:
                 changes = changes[changes.status != Status.MATURED]
                 blocks.mark(changes.place, changes.previous, changes.previous_known)
                 withdrawn += len(changes)
-        for checkpoint in store.checkpoints.kept():
-            if checkpoint.step > target.step:
-                store.checkpoints.drop(checkpoint)
+        store.checkpoints.drop_after(target.step)
         record.withdrawn.append((target.step, last))
     return withdrawn

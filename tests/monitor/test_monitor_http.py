@@ -80,7 +80,8 @@ def test_throughput_history_survives_a_restart(service):
     service.vitals.step(100, 0.05)
     service.now += 2
     service.vitals.beat(broker_ok=True, ready=True, lag=7)
-    [sample] = Vitals.restore(unpack(pack(service.vitals.state()))).history()
+    (restarted := Vitals()).resume(unpack(pack(service.vitals.state())))
+    [sample] = restarted.history()
     assert sample[1:] == pytest.approx([200, 7, 0.02, 0.05])
 
 

@@ -24,8 +24,8 @@ try:
 except ImportError:
     raise UserError("--client confluent needs the confluent extra: pip install '.[confluent]'") from None
 
-_CONSUMER = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 250, "fetch.queue.backoff.ms": 10}
-_PRODUCER = {"enable.idempotence": True, "linger.ms": 20, "queue.buffering.max.messages": 1_000_000}
+_CONSUMER = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10}
+_PRODUCER = {"enable.idempotence": True, "linger.ms": 100, "queue.buffering.max.messages": 1_000_000}
 _PRODUCER |= {"delivery.report.only.error": True}
 _OURS = {"enable.auto.commit": False, "acks": "all"}  # the delivery guarantee rests on these
 log = logging.getLogger("librdkafka")

@@ -23,7 +23,8 @@ from stream_icll.io.kafka.seam import MOST_POLLED, TIMEOUT, Headers, Partition, 
 from stream_icll.settings import KafkaSettings
 
 _CONSUMER = {"auto_offset_reset": "earliest", "isolation_level": "read_committed", "fetch_max_wait_ms": 250}
-_PRODUCER = {"linger_ms": 20, "batch_size": 262_144, "max_block_ms": 10_000}
+# Every step ends in a flush, so lingering only keeps the I/O thread out of the way until then.
+_PRODUCER = {"linger_ms": 100, "batch_size": 900_000, "max_block_ms": 10_000}
 _OURS = {"enable_auto_commit": False, "acks": -1}  # the delivery guarantee rests on these
 _TEXT = ("password", "username", "_id", "file", "_name")
 _as_record = attrgetter("offset", "key", "value")
