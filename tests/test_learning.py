@@ -126,6 +126,19 @@ def test_the_window_and_the_histories_are_bounded(payments, tmp_path):
     assert later(scored).score.sum() == pytest.approx(later(scored).fraud.sum(), rel=0.25)
 
 
+@pytest.mark.parametrize("settings", [{}, {"layers": False}, {"learner": "logistic", "cost": "amount"}])
+def test_a_contribution_is_what_a_typical_value_would_take_off(payments, tmp_path, settings):
+    fitted = backtest(payments[:4_000], tmp_path, **settings)[1].pipeline.detector.model
+    layers, rows = fitted.fit.layers, fitted.window.rows[fitted.window.rows.status == 1][:5]
+    contributions = layers.contributions(rows.features, rows.amount)
+    for at, typical in enumerate(layers.typical):
+        altered = rows.features.copy()
+        altered[:, at] = typical
+        before, after = (layers.odds(each, rows.amount).margin for each in (rows.features, altered))
+        assert contributions[:, at] == pytest.approx(before - after, abs=1e-6)
+    assert contributions.max() > 0.1
+
+
 def test_a_failed_refresh_leaves_the_old_model_serving(payments, tmp_path, monkeypatch):
     def refit(layers, examples, weight, features, beta, seed, burst, real=model.refit):
         if seed[1] >= 4:

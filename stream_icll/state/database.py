@@ -94,6 +94,7 @@ class SQLite(Database):
             for pragma in (
                 "journal_mode=WAL",
                 "synchronous=NORMAL",
+                "secure_delete=FAST",  # some builds would write every pruned page again, as zeros
                 "cache_size=-65536",
                 "wal_autocheckpoint=5000",
             ):

@@ -40,6 +40,7 @@ class Durable:
         self._writer = ThreadPoolExecutor(1, "checkpoint")
         self._writing: tuple[Checkpoint, Future[bytes | None]] | None = None
         self._rested = self._cautious_until = 0.0
+        self._journal_from = 0  # the step from which the journal is still needed
         self.recover()
 
     def recover(self) -> None:
@@ -107,9 +108,8 @@ class Durable:
     def seal(self, lesson: Lesson, offsets: Mapping[Partition, int], frontier: float = inf) -> list[Incident]:
         """The end of a step's transaction, which workers take in turn. Returns incidents from the others' lessons."""
         store = self.store
-        incidents = (
-            self.catch_up() if store.database.shared else []
-        )  # most of it, while others can still commit
+        # Most of the catching up is done while others can still commit.
+        incidents = self.catch_up() if store.database.shared else []
         store.database.take_turn()
         store.offsets.advance(offsets, frontier)
         incidents += self.catch_up()
@@ -119,6 +119,7 @@ class Durable:
             self._cautious_until = time.monotonic() + CAUTION
             raise
         store.facts.step = store.journal.append(lesson)
+        store.journal.prune(self._journal_from)
         version = self.pipeline.detector.model.last_version
         if version > store.facts.read().last_version:
             with store.facts.amended() as record:
@@ -167,6 +168,6 @@ class Durable:
             kept = worth_keeping(listed, self._settings.retention)
             for dropped in set(listed) - set(kept):
                 store.checkpoints.drop(dropped)
-            if len(kept) > 1:  # else the start of the journal is the fallback
-                store.journal.prune(kept[0].step)
+        if len(kept) > 1:  # else the start of the journal is the fallback
+            self._journal_from = kept[0].step
         store.checkpoints.sweep(kept)

@@ -7,6 +7,7 @@ from stream_icll.plain import pack, unpack
 from stream_icll.state.database import Database
 
 PAGE = 32  # lessons read at once
+MOST_PRUNED = 8
 
 
 class Journal:
@@ -38,4 +39,5 @@ class Journal:
         return Lesson.restore(unpack(self._db.one("SELECT lesson FROM journal WHERE step = ?", step)))
 
     def prune(self, before: int) -> None:
-        self._db.run("DELETE FROM journal WHERE step < ?", before)
+        """A few at a time: days of lessons expire together, and deleting them at once would stall the scoring."""
+        self._db.run("DELETE FROM journal WHERE step < ?", min(before, self.first() + MOST_PRUNED))
