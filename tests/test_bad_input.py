@@ -13,7 +13,7 @@ from stream_icll.durations import DAY
 from stream_icll.engine.clock import Clock
 from stream_icll.features.cells import Cells
 from stream_icll.io.messages import Decoder, Unreadable
-from stream_icll.service.feed import pace
+from stream_icll.service.lanes import pace
 from stream_icll.settings import Roles, StateSettings
 from stream_icll.simulator import ROLES
 from tests import streams

@@ -9,7 +9,7 @@ import pytest
 from stream_icll.errors import BrokerError, StorageError
 from stream_icll.service import service as service_module
 from stream_icll.settings import StateSettings
-from stream_icll.state import checkpoints, database, durable, journal, ledger, offsets
+from stream_icll.state import checkpoints, database, durable, journal, ledger, offsets, vaults
 from tests import streams
 from tests.streams import InProcess, WatchedBroker
 
@@ -24,7 +24,7 @@ STEPS = {
     "advancing the offsets": (offsets.Offsets, "advance", offsets.Fenced("taken over")),
     "appending the lesson": (journal.Journal, "append", sqlite3.OperationalError("disk I/O error")),
     "the end of the transaction": (durable.Durable, "seal", StorageError("connection lost")),
-    "writing a checkpoint": (checkpoints.os, "fsync", OSError(errno.ENOSPC, "No space left on device")),
+    "writing a checkpoint": (vaults.os, "fsync", OSError(errno.ENOSPC, "No space left on device")),
     "registering a checkpoint": (
         checkpoints.Checkpoints,
         "register",

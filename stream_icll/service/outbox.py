@@ -13,7 +13,7 @@ from stream_icll.engine.records import Entries
 from stream_icll.io.kafka import Sender
 from stream_icll.io.messages import Unreadable, id_field, time_fields
 from stream_icll.monitor.incidents import Incident
-from stream_icll.service.feed import Messages
+from stream_icll.service.lanes import Messages
 from stream_icll.settings import KafkaSettings, Roles
 
 log = logging.getLogger(__name__)

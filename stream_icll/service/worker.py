@@ -16,7 +16,8 @@ from stream_icll.io.kafka.seam import TIMEOUT
 from stream_icll.io.messages import Decoder
 from stream_icll.monitor.incidents import Incident
 from stream_icll.monitor.vitals import Vitals
-from stream_icll.service.feed import Feed, Intake, Messages
+from stream_icll.service.feed import Feed, Intake
+from stream_icll.service.lanes import Messages
 from stream_icll.service.outbox import Outbox
 from stream_icll.service.positions import Positions
 from stream_icll.settings import KafkaSettings
@@ -25,9 +26,7 @@ from stream_icll.state.durable import Durable
 log = logging.getLogger(__name__)
 
 BEHIND = 2 * LARGEST_STEP  # transactions waiting, from which the service is catching up rather than live
-SHARED_STEP = (
-    1_024  # labels wait for the slowest worker, so workers that catch up together take shorter steps
-)
+SHARED_STEP = 1_024  # labels wait for the slowest worker, so workers take shorter steps than a lone one
 QUEUED = 256  # transactions waiting, from which a worker keeps in step with the others
 IDLE = 0.5  # seconds between turns, with nothing to read
 
@@ -110,7 +109,9 @@ class Worker:
         with store.database.transaction():
             incidents = self.durable.begin()
             ahead = self._is_ahead(feed, behind)
-            intake = None if ahead else feed.take(lambda times: self._room(times, behind))
+            # Labels wait for the slowest worker. In a backlog they are many, and wait more cheaply in the feed.
+            labels_until = self._others if behind else np.inf
+            intake = None if ahead else feed.take(lambda times: self._room(times, behind), labels_until)
             if intake or self._unfinished or frozen != detector.frozen:
                 intake = intake or Intake(Messages.empty(), Messages.empty(), {})
                 events = self.process(intake, feed.frontier(), incidents)

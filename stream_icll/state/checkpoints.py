@@ -1,16 +1,14 @@
 """Snapshots of the pipeline. A checkpoint and the journal after it are the whole state."""
 
-import os
 from dataclasses import astuple, dataclass
 from itertools import pairwise
-from pathlib import Path
 
 import xxhash
 
 from stream_icll.durations import DAY
-from stream_icll.errors import StorageError
 from stream_icll.plain import Plain, pack_in_pieces, unpack
 from stream_icll.state.database import Database
+from stream_icll.state.vaults import Vault
 
 NEWEST, VERSIONS = 2, 16  # kept
 OLDEST = 30 * DAY  # the journal is kept as far back as the oldest
@@ -23,6 +21,11 @@ class Checkpoint:
     time: float  # the stream's
     written: float  # the wall clock's
     transactions: int
+
+    @property
+    def name(self) -> str:
+        """Two workers may each write one at the same step."""
+        return f"checkpoint-{self.step:012d}-{self.written * 1e6:.0f}.bin"
 
 
 class Damaged(Exception):
@@ -52,57 +55,29 @@ def earliest_by_version(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
 
 
 class Checkpoints:
-    """Listed in the database. Their content is in `folder` or, where workers share none, in the database too."""
+    """Listed in the database once their content is in the vault."""
 
-    def __init__(self, database: Database, folder: Path | None) -> None:
-        self._db, self._folder = database, folder
+    def __init__(self, database: Database, vault: Vault) -> None:
+        self._db, self._vault = database, vault
 
     def kept(self) -> list[Checkpoint]:
-        rows = self._db.all(
-            "SELECT step, version, time, written, transactions FROM checkpoints ORDER BY step"
-        )
-        return [Checkpoint(*row) for row in rows]
+        return [Checkpoint(*row) for row in self._db.all("SELECT * FROM checkpoints ORDER BY step")]
 
-    def name(self, checkpoint: Checkpoint) -> str:
-        return f"checkpoint-{checkpoint.step:012d}.bin"
-
-    def write(self, checkpoint: Checkpoint, state: Plain) -> bytes | None:
-        """Safe on any thread. Returns what `register` has to store."""
+    def write(self, checkpoint: Checkpoint, state: Plain, kept: list[Checkpoint]) -> None:
+        """Safe on any thread. It first makes room, by deleting those that are no longer kept."""
+        self._vault.sweep({each.name for each in kept})
         pieces, checksum = pack_in_pieces(state), xxhash.xxh3_128()
         for piece in pieces:
             checksum.update(piece)
-        pieces.append(memoryview(checksum.digest()))
-        if self._folder is None:
-            return b"".join(pieces)
-        path = self._folder / self.name(checkpoint)
-        try:
-            with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.writelines(pieces)
-                file.flush()
-                os.fsync(file.fileno())
-            folder = os.open(self._folder, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
-        except OSError as error:
-            path.unlink(missing_ok=True)
-            raise StorageError(f"Cannot write {path}: {error.strerror}") from error
-        return None
+        self._vault.write(checkpoint.name, [*pieces, memoryview(checksum.digest())])
 
-    def register(self, checkpoint: Checkpoint, content: bytes | None) -> None:
-        self._db.run(
-            "INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            *astuple(checkpoint),
-            content,
-        )
+    def register(self, checkpoint: Checkpoint) -> None:
+        query = "INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        self._db.run(query, *astuple(checkpoint))
 
     def read(self, checkpoint: Checkpoint) -> Plain:
         try:
-            if self._folder:
-                stored = (self._folder / self.name(checkpoint)).read_bytes()
-            else:
-                stored = (
-                    self._db.one("SELECT content FROM checkpoints WHERE step = ?", checkpoint.step) or b""
-                )
+            stored = self._vault.read(checkpoint.name)
         except OSError as error:
             raise Damaged(error.strerror) from error
         content = memoryview(stored)[:-16]
@@ -115,10 +90,3 @@ class Checkpoints:
 
     def drop_after(self, step: int) -> None:
         self._db.run("DELETE FROM checkpoints WHERE step > ?", step)
-
-    def sweep(self, kept: list[Checkpoint]) -> None:
-        """Delete all other files. Call it after the commit that dropped them, with no write under way."""
-        names = set(map(self.name, kept))
-        for path in self._folder.glob("checkpoint-*.bin") if self._folder else ():
-            if path.name not in names:
-                path.unlink()

@@ -38,7 +38,7 @@ class Durable:
             self.cells = Cells(agree_roles(record, roles, settings.histories), agree_key(record, key))
         self.extras: Plain = {}  # what the driver had stored with the checkpoint
         self._writer = ThreadPoolExecutor(1, "checkpoint")
-        self._writing: tuple[Checkpoint, Future[bytes | None]] | None = None
+        self._writing: tuple[Checkpoint, Future[None]] | None = None
         self._rested = self._cautious_until = 0.0
         self._journal_from = 0  # the step from which the journal is still needed
         self.recover()
@@ -57,11 +57,9 @@ class Durable:
             kept = store.checkpoints.kept()
         for checkpoint in reversed(kept):
             try:
-                with store.database.transaction():
-                    state = store.checkpoints.read(checkpoint)
+                state = store.checkpoints.read(checkpoint)
             except Damaged as damage:
-                name = store.checkpoints.name(checkpoint)
-                log.error("Checkpoint %s is damaged (%s); falling back to the one before", name, damage)
+                log.error("%s is damaged (%s); falling back to the one before", checkpoint.name, damage)
                 continue
             self.pipeline.restore(state["pipeline"])
             self._latest, self.extras = checkpoint, state["extras"]
@@ -130,44 +128,42 @@ class Durable:
         """Call between steps. Starts one in the background when it is due; with `now`, sees one through."""
         if self._writing and (now or self._writing[1].done()):
             self._register()
-        detector, latest, step = self.pipeline.detector, self._latest, self.store.facts.step
-        due = (
-            detector.model.version != latest.version
-            or step - latest.step >= MOST_STEPS
-            or detector.model.rows - latest.transactions >= MOST_ROWS
-        )
-        if (
-            step > latest.step
-            and detector.model.rows
-            and not self._writing
-            and (now or (due and time.time() > self._rested))
-        ):
-            self._latest = Checkpoint(
-                step, detector.model.version, detector.clock.now, time.time(), detector.model.rows
-            )
-            state = {"pipeline": self.pipeline.state(), "extras": extras()}
-            self._writing = self._latest, self._writer.submit(self._write, self._latest, state)
-            if now:
-                self._register()
+        store, detector = self.store, self.pipeline.detector
+        step, model = store.facts.step, detector.model
+        if self._writing or step <= self._latest.step or not model.rows or not (now or self._is_due()):
+            return
+        with store.database.transaction():
+            kept = store.checkpoints.kept()
+        self._latest = Checkpoint(step, model.version, detector.clock.now, time.time(), model.rows)
+        state = {"pipeline": self.pipeline.state(), "extras": extras()}
+        self._writing = self._latest, self._writer.submit(self._write, self._latest, state, kept)
+        if now:
+            self._register()
 
-    def _write(self, checkpoint: Checkpoint, state: Plain) -> bytes | None:
-        content = self.store.checkpoints.write(checkpoint, state)
+    def _is_due(self) -> bool:
+        model, latest = self.pipeline.detector.model, self._latest
+        return time.time() > self._rested and (
+            model.version != latest.version
+            or self.store.facts.step - latest.step >= MOST_STEPS
+            or model.rows - latest.transactions >= MOST_ROWS
+        )
+
+    def _write(self, checkpoint: Checkpoint, state: Plain, kept: list[Checkpoint]) -> None:
+        self.store.checkpoints.write(checkpoint, state, kept)
         self._rested = time.time() + REST * (time.time() - checkpoint.written)
-        return content
 
     def _register(self) -> None:
         assert self._writing
         store, (checkpoint, writing), self._writing = self.store, self._writing, None
-        content = writing.result()
+        writing.result()
         with store.database.transaction():
-            store.checkpoints.register(checkpoint, content)
             store.database.take_turn()
             if store.facts.read().withdrawn != self._withdrawn:
                 raise Outdated("The model was rolled back")
+            store.checkpoints.register(checkpoint)
             listed = store.checkpoints.kept()
             kept = worth_keeping(listed, self._settings.retention)
             for dropped in set(listed) - set(kept):
                 store.checkpoints.drop(dropped)
         if len(kept) > 1:  # else the start of the journal is the fallback
             self._journal_from = kept[0].step
-        store.checkpoints.sweep(kept)

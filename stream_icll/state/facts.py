@@ -8,7 +8,7 @@ import msgspec
 
 from stream_icll.errors import UserError
 from stream_icll.state.database import Database
-from stream_icll.state.schema import FORMAT, TABLES, UNCOMPRESSED
+from stream_icll.state.schema import FORMAT, SHARED, TABLES
 
 
 class Record(msgspec.Struct):
@@ -36,11 +36,8 @@ class Facts:
             database.run("CREATE TABLE IF NOT EXISTS facts (format INTEGER NOT NULL, record TEXT NOT NULL)")
             stored = database.one("SELECT format FROM facts")
             if stored is None:
-                for statement in TABLES.split(";"):
+                for statement in TABLES.split(";") + SHARED.split(";") * database.shared:
                     database.run(statement)
-                for table, columns in UNCOMPRESSED.items() if database.shared else ():
-                    for column in columns:
-                        database.run(f"ALTER TABLE {table} ALTER {column} SET STORAGE EXTERNAL")
                 database.run("INSERT INTO facts VALUES (?, ?)", FORMAT, "{}")
             elif stored != FORMAT:
                 advice = "upgrade stream-icll" if stored > FORMAT else "start a new state"

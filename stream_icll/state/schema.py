@@ -20,7 +20,7 @@ CREATE TABLE journal (step BIGINT PRIMARY KEY, lesson {bytes} NOT NULL);
 
 CREATE TABLE checkpoints (
     step BIGINT PRIMARY KEY, version BIGINT NOT NULL, time DOUBLE PRECISION NOT NULL,
-    written DOUBLE PRECISION NOT NULL, transactions BIGINT NOT NULL, content {bytes}
+    written DOUBLE PRECISION NOT NULL, transactions BIGINT NOT NULL
 );
 
 CREATE TABLE partitions (
@@ -29,5 +29,10 @@ CREATE TABLE partitions (
 )
 """
 
-# PostgreSQL would spend more on compressing these than on all else together.
-UNCOMPRESSED = {"contents": ("bodies", "details"), "journal": ("lesson",), "checkpoints": ("content",)}
+# Left to itself, PostgreSQL would spend more on compressing the blobs than on all else together.
+SHARED = """
+CREATE TABLE vault (name TEXT PRIMARY KEY, written TIMESTAMPTZ NOT NULL, content BYTEA NOT NULL);
+ALTER TABLE vault ALTER content SET STORAGE EXTERNAL;
+ALTER TABLE journal ALTER lesson SET STORAGE EXTERNAL;
+ALTER TABLE contents ALTER bodies SET STORAGE EXTERNAL, ALTER details SET STORAGE EXTERNAL
+"""

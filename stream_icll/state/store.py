@@ -12,6 +12,7 @@ from stream_icll.state.database import Database, PostgreSQL, SQLite
 from stream_icll.state.facts import Facts
 from stream_icll.state.journal import Journal
 from stream_icll.state.offsets import Offsets
+from stream_icll.state.vaults import DatabaseVault, FolderVault
 
 DATABASE = "state.sqlite"
 
@@ -27,13 +28,14 @@ class Store:
 
 @contextmanager
 def open_store(settings: StateSettings) -> Iterator[Store]:
-    folder = settings.state_dir
-    if folder and not (folder / DATABASE).exists() and any(folder.glob("checkpoint-*.bin")):
+    folder, url = settings.state_dir, settings.state_url or ""
+    if folder and not (folder / DATABASE).exists() and FolderVault(folder).names():
         raise UserError(
             f"{folder} has checkpoints but no {DATABASE}; restore it, or start from an empty directory"
         )
-    with closing(SQLite(folder / DATABASE) if folder else PostgreSQL(settings.state_url or "")) as db:
-        yield Store(db, Facts(db), Journal(db), Checkpoints(db, folder), Offsets(db))
+    vault = FolderVault(folder) if folder else DatabaseVault(url)
+    with closing(SQLite(folder / DATABASE) if folder else PostgreSQL(url)) as db:
+        yield Store(db, Facts(db), Journal(db), Checkpoints(db, vault), Offsets(db))
 
 
 @contextmanager
