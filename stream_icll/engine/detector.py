@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_icll.columns import widen
 from stream_icll.engine.clock import Clock
-from stream_icll.engine.labelling import locate, settle
+from stream_icll.engine.labelling import settle
 from stream_icll.engine.ledger import Ledger
 from stream_icll.engine.lesson import Lesson, touches_fraud, verdicts
 from stream_icll.engine.model import Model
@@ -17,6 +17,7 @@ from stream_icll.engine.window import as_examples
 from stream_icll.features.cells import Transactions
 from stream_icll.features.featurizer import Featurizer
 from stream_icll.features.hashing import draws
+from stream_icll.features.table import locate
 from stream_icll.plain import Plain
 from stream_icll.settings import AlertSettings, ModelSettings, Roles
 

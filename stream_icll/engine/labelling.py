@@ -6,19 +6,12 @@ import numpy as np
 
 from stream_icll.engine.ledger import Ledger
 from stream_icll.engine.records import Changes, Entries, Labels, Status
+from stream_icll.features.hashing import scramble
+from stream_icll.features.table import locate
 from stream_icll.jit import jit
 
 MOST = 20_000  # labels unparked, and transactions matured, in one step
 WAITING, MATURED = Status.WAITING.value, Status.MATURED.value
-
-
-def locate(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Where each key last occurs, or -1."""
-    if not len(among):
-        return np.full(len(keys), -1)
-    order = np.argsort(among, kind="stable")
-    at = order[np.searchsorted(among, keys, "right", sorter=order) - 1]
-    return np.where(among[at] == keys, at, -1)
 
 
 @jit
@@ -39,6 +32,11 @@ def _resolve(
     return previous, previous_known, changed
 
 
+def _hashed(entries: Entries) -> np.ndarray:
+    """Their places, which unlike their keys are unique."""
+    return scramble(entries.place.view(np.uint64), 0)
+
+
 def settle(
     ledger: Ledger, labels: Labels, then: float, now: float, maturity: float, events: Counter[str]
 ) -> Changes:
@@ -53,9 +51,12 @@ def settle(
 
     entries, overdue = labelled, ledger.waiting(now - maturity, MOST)
     if len(overdue):
-        entries = Entries.concat([labelled, overdue[locate(overdue.place, labelled.place) < 0]])
+        entries = Entries.concat([labelled, overdue[locate(_hashed(overdue), _hashed(labelled)) < 0]])
         silence = Labels(overdue.key, overdue.time + maturity, np.full(len(overdue), MATURED, np.int8))
-        labels, at = Labels.concat([labels, silence]), np.append(at, locate(overdue.place, entries.place))
+        labels, at = (
+            Labels.concat([labels, silence]),
+            np.append(at, locate(_hashed(overdue), _hashed(entries))),
+        )
     if not len(labels):
         return Changes.empty()
 

@@ -42,6 +42,15 @@ def _probe(
     return rows, size
 
 
+@jit
+def locate(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Where each key last occurs, or NO_ROW."""
+    slots = np.full(4 << int(np.log2(len(among) + 1)), NO_ROW, np.int32)
+    for row, key in enumerate(among):
+        slots[_slot_of(slots, among, key)] = row
+    return np.array([slots[_slot_of(slots, among, key)] for key in keys], np.int64)
+
+
 class Table:
     """An open-addressing hash table over dense arrays, so that compiled loops can work on `values`.
 

@@ -74,7 +74,7 @@ class Feed:
         nexts = (lane.pace[0] if len(lane.pace) else lane.horizon() for lane in lanes)
         return float(max(self._reached, min(nexts, default=np.inf)))
 
-    def take(self, room: Callable[[np.ndarray], int], labels_until: float) -> Intake | None:
+    def take(self, room: Callable[[np.ndarray], int]) -> Intake | None:
         """As many of the next transactions as `room(times)` allows, and the labels up to the last of them."""
         horizon = min((lane.horizon() for lane in self.lanes.values()), default=np.inf)
         ready = [lane.pace[: lane.count_until(horizon)] for lane in self._transactions.values()]
@@ -89,7 +89,7 @@ class Feed:
         lane_of = np.searchsorted(np.cumsum([len(each) for each in ready]), order, "right")
         counts = np.bincount(lane_of, minlength=len(ready)).tolist()
         transactions, offsets = _take(self._transactions, counts)
-        due = [lane.count_until(min(horizon, labels_until)) for lane in self._labels.values()]
+        due = [lane.count_until(horizon) for lane in self._labels.values()]
         labels, label_offsets = _take(self._labels, due)
         if (np.diff(order) < 0).any():
             transactions = transactions[np.argsort(np.argsort(order))]

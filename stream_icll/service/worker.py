@@ -109,9 +109,7 @@ class Worker:
         with store.database.transaction():
             incidents = self.durable.begin()
             ahead = self._is_ahead(feed, behind)
-            # Labels wait for the slowest worker. In a backlog they are many, and wait more cheaply in the feed.
-            labels_until = self._others if behind else np.inf
-            intake = None if ahead else feed.take(lambda times: self._room(times, behind), labels_until)
+            intake = None if ahead else feed.take(lambda times: self._room(times, behind))
             if intake or self._unfinished or frozen != detector.frozen:
                 intake = intake or Intake(Messages.empty(), Messages.empty(), {})
                 events = self.process(intake, feed.frontier(), incidents)

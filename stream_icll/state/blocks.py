@@ -1,5 +1,6 @@
 """Transactions in SQL, several to a row, because a database spends more on a row than the model does on a score."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from stream_icll.columns import widen
 from stream_icll.engine.records import Details, Entries, Status
+from stream_icll.features.table import locate
 from stream_icll.state.database import Database
 
 SIZE = 32  # most transactions in a block; a place is its block's number times this, plus its position there
@@ -45,19 +47,15 @@ def _oldest_waiting(heads: np.ndarray, starts: np.ndarray) -> list[float | None]
 
 
 class Shelf:
-    """Some blocks as read, end to end and in the order of their places."""
+    """The heads of some blocks, end to end and in the order of their places."""
 
-    def __init__(self, rows: list[tuple[Any, ...]]) -> None:
-        self.numbers, heads, *self._bodies = list(zip(*sorted(rows), strict=True)) or [(), (), ()]
+    def __init__(self, rows: list[tuple[int, bytes]]) -> None:
+        rows = sorted(rows)
+        self.numbers, heads = [number for number, _ in rows], [blob for _, blob in rows]
         sizes = np.fromiter(map(len, heads), np.int64, len(heads)) // HEAD.itemsize
         self.heads, self.starts = np.frombuffer(bytearray().join(heads), HEAD), sizes.cumsum() - sizes
         firsts = np.array(self.numbers, np.int64) * SIZE
         self.places = np.arange(len(self.heads)) + (firsts - self.starts).repeat(sizes)
-
-    def entries(self, chosen: np.ndarray, layout: np.dtype) -> Entries:
-        at, bodies = np.flatnonzero(chosen), np.frombuffer(b"".join(self._bodies[0]), layout)
-        columns = {name: part[name][at] for part in (self.heads, bodies) for name in part.dtype.names or ()}
-        return Entries(**columns, place=self.places[at])
 
 
 class Blocks:
@@ -103,15 +101,14 @@ class Blocks:
         return kept, former
 
     def find(self, keys: np.ndarray, numbers: np.ndarray) -> Entries:
-        shelf, keys = self._whole(numbers), np.sort(keys)
-        stored = shelf.heads["key"]
-        return shelf.entries(keys[np.searchsorted(keys, stored, "right") - 1] == stored, self._layout)
+        return self._entries(numbers, lambda heads: locate(heads["key"].copy(), keys) >= 0)
 
     def waiting(self, before: float, most: int) -> Entries:
         query = "SELECT number FROM blocks WHERE waiting < ? ORDER BY waiting LIMIT ?"
-        shelf = self._whole(np.array(self._db.all(query, before, most // SIZE), np.int64))
-        heads = shelf.heads
-        return shelf.entries((heads["status"] == Status.WAITING) & (heads["time"] < before), self._layout)
+        return self._entries(
+            np.array(self._db.all(query, before, most // SIZE), np.int64),
+            lambda heads: (heads["status"] == Status.WAITING) & (heads["time"] < before),
+        )
 
     def oldest_waiting(self) -> float:
         oldest = self._db.one("SELECT min(waiting) FROM blocks WHERE waiting IS NOT NULL")
@@ -141,10 +138,15 @@ class Blocks:
                 self._db.run(f"DELETE FROM {table} WHERE number >= ? AND number < ?", first, end)
         return range(first, end)
 
-    def _whole(self, numbers: np.ndarray) -> Shelf:
-        return Shelf(
-            self._among("SELECT number, heads, bodies FROM blocks JOIN contents USING (number)", numbers)
-        )
+    def _entries(self, numbers: np.ndarray, choose: Callable[[np.ndarray], np.ndarray]) -> Entries:
+        """Those of these blocks' entries whose heads are chosen."""
+        bodies = dict(self._among("SELECT number, bodies FROM contents", numbers))
+        # Heads are read second, so a block that another worker prunes meanwhile is simply not among them.
+        shelf = Shelf(self._among("SELECT number, heads FROM blocks", numbers))
+        at = np.flatnonzero(choose(shelf.heads))
+        parts = shelf.heads, np.frombuffer(b"".join(map(bodies.__getitem__, shelf.numbers)), self._layout)
+        columns = {name: part[name][at] for part in parts for name in part.dtype.names or ()}
+        return Entries(**columns, place=shelf.places[at])
 
     def _among(self, select: str, numbers: np.ndarray) -> list[Any]:
-        return self._db.among(f"{select} WHERE number {{among}}", np.unique(numbers))
+        return self._db.all(f"{select} WHERE number {{among}}", self._db.listed(np.unique(numbers)))

@@ -38,10 +38,9 @@ class Database(ABC):
         """The first column of the first row, or None."""
         return next((row[0] for row in self.all(sql, *values)), None)
 
-    def among(self, sql: str, numbers: np.ndarray) -> list[Any]:
-        """The rows of a statement whose one value is an `{among}`."""
-        listed = msgspec.json.encode(numbers.tolist()).decode()[1:-1]
-        return self.all(sql, self.dialect["list"] % listed)
+    def listed(self, numbers: np.ndarray) -> str:
+        """The value for an `{among}`."""
+        return self.dialect["list"] % msgspec.json.encode(numbers.tolist()).decode()[1:-1]
 
     def each(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         self.connection.cursor().executemany(self._spell(sql), rows)

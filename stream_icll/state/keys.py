@@ -55,7 +55,7 @@ class Keys:
         """Some may have expired."""
         self.follow()
         signed = np.sort(keys.view(np.int64))
-        filed = self._db.among("SELECT block FROM keys WHERE key {among} GROUP BY block", signed)
+        filed = self._db.all("SELECT DISTINCT block FROM keys WHERE key {among}", self._db.listed(signed))
         return np.array([*_look_up(self._unfiled, signed), *(block for (block,) in filed)], np.int64)
 
     def follow(self) -> None:

@@ -24,8 +24,8 @@ class Contended(Outdated):
 class SqlLedger:
     def __init__(self, database: Database, facts: Facts, entities: int) -> None:
         self._db, self._facts = database, facts
-        self.blocks, self.parking = Blocks(database, entities), Parking(database)
-        self._keys = Keys(database, self.blocks)
+        self._blocks, self._parking = Blocks(database, entities), Parking(database)
+        self._keys = Keys(database, self._blocks)
         self._begin()
 
     def _begin(self) -> None:
@@ -40,30 +40,30 @@ class SqlLedger:
 
     def find(self, keys: np.ndarray) -> Entries:
         numbers = self._keys.blocks_of(keys) if len(keys) else keys
-        return self.blocks.find(keys, numbers) if len(numbers) else Entries.empty()
+        return self._blocks.find(keys, numbers) if len(numbers) else Entries.empty()
 
     def details(self, entries: Entries) -> Details:
-        return self.blocks.details(entries.place)
+        return self._blocks.details(entries.place)
 
     def waiting(self, before: float, most: int) -> Entries:
-        if self.blocks.oldest_waiting() < before and self._db.take_chores():
-            return self.blocks.waiting(before, most)
+        if self._blocks.oldest_waiting() < before and self._db.take_chores():
+            return self._blocks.waiting(before, most)
         return Entries.empty()
 
     def mark(self, entries: Entries, status: np.ndarray, known: np.ndarray) -> None:
         self._marked.append((entries, status, known))
 
     def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
-        self.parking.park(labels, now, self._facts.step, unmatched=unmatched)
+        self._parking.park(labels, now, self._facts.step, unmatched=unmatched)
         if unmatched:
             self._unmatched.append(labels.key)
 
     def unpark(self, before: float, most: int) -> Labels:
-        return self.parking.unpark(before, most) if self.parking.next_due() < before else Labels.empty()
+        return self._parking.unpark(before, most)
 
     def prune(self, before: float, now: float) -> int:
         self._expiry = before
-        return self.parking.prune(before, now)
+        return self._parking.prune(before, now)
 
     def register(self, known: Sequence[Column], new: Sequence[Column]) -> Sequence[Column]:
         with self._facts.amended() as facts:
@@ -72,25 +72,25 @@ class SqlLedger:
 
     def has_due(self, before: float, maturity: float) -> bool:
         """Whether another step would find labels to apply or transactions to mature."""
-        return self.parking.next_due() < before or self.blocks.oldest_waiting() < before - maturity
+        return self._parking.next_due() < before or self._blocks.oldest_waiting() < before - maturity
 
     def write(self) -> None:
         """Store the step's changes. Call in this writer's turn."""
         for entries, status, known in self._marked:
-            kept, former = self.blocks.mark(entries.place, status, known)
+            kept, former = self._blocks.mark(entries.place, status, known)
             if ((former["status"] != entries.status[kept]) | (former["known"] != entries.known[kept])).any():
                 raise Contended("Another worker has just labelled the same transaction")
         for entries, details in self._added:
             self._keys.follow()
-            self.blocks.append(entries, details)
+            self._blocks.append(entries, details)
             self._keys.file()
-        if expired := self.blocks.prune(self._expiry):
+        if expired := self._blocks.prune(self._expiry):
             self._keys.sweep(expired)
         self._introduce()
         self._begin()
 
     def _introduce(self) -> None:
         """Wake the labels whose transactions are here now. As this is done in turns, no two miss each other."""
-        if (self._added or self._unmatched) and self.parking.has_unmatched():
+        if (self._added or self._unmatched) and self._parking.has_unmatched():
             found = [*map(self.find, self._unmatched), *(entries for entries, _ in self._added)]
-            self.parking.match(np.concatenate([entries.key for entries in found]))
+            self._parking.match(np.concatenate([entries.key for entries in found]))

@@ -1,11 +1,14 @@
 """Labels in SQL that wait: for their time, or for their transaction."""
 
+from typing import Any
+
 import numpy as np
 
 from stream_icll.engine.records import Labels
 from stream_icll.state.database import Database
 
 MOST_PRUNED = 20_000  # in one step
+_DROP = "DELETE FROM parked_labels"
 
 
 class Parking:
@@ -20,13 +23,9 @@ class Parking:
         )
 
     def unpark(self, before: float, most: int) -> Labels:
-        rows = self._db.all(
-            "DELETE FROM parked_labels WHERE place IN (SELECT place FROM parked_labels"
-            " WHERE unmatched = 0 AND known < ? ORDER BY known LIMIT ? {unless_taken})"
-            " RETURNING place, key, known, status",
-            before,
-            most,
-        )
+        query = "WHERE unmatched = 0 AND known < ? ORDER BY known LIMIT ? {unless_taken}"
+        rows = self._db.all(f"SELECT place, key, known, status FROM parked_labels {query}", before, most)
+        self._change(_DROP, rows)
         _, key, known, status = zip(*sorted(rows), strict=True) if rows else ((),) * 4
         return Labels(
             np.array(key, np.int64).view(np.uint64), np.array(known, float), np.array(status, np.int8)
@@ -41,23 +40,25 @@ class Parking:
 
     def match(self, keys: np.ndarray) -> None:
         """These transactions are here now."""
-        self._db.among(
-            "UPDATE parked_labels SET unmatched = 0 WHERE place IN"
-            " (SELECT place FROM parked_labels WHERE unmatched = 1 AND key {among} {unless_taken}) RETURNING place",
-            keys.view(np.int64),
-        )
+        query = "SELECT place FROM parked_labels WHERE unmatched = 1 AND key {among} {unless_taken}"
+        found = self._db.all(query, self._db.listed(keys.view(np.int64)))
+        self._change("UPDATE parked_labels SET unmatched = 0", found)
 
     def prune(self, before: float, now: float) -> int:
         """Returns how many were given up on."""
-        if (oldest := self._db.one("SELECT min(since) FROM parked_labels")) is None or oldest >= before:
-            return 0
-        chosen = "WHERE place IN (SELECT place FROM parked_labels WHERE since {} ? LIMIT ? {{unless_taken}})"
+        query = "SELECT place, since FROM parked_labels WHERE since < ? LIMIT ? {unless_taken}"
+        old = self._db.all(query, before, MOST_PRUNED)
         # Labels that came before the first transaction only begin to age with it.
-        self._db.run(f"UPDATE parked_labels SET since = ? {chosen.format('=')}", now, -np.inf, MOST_PRUNED)
-        return self._db.run(
-            f"DELETE FROM parked_labels {chosen.format('<')} AND since > ?", before, MOST_PRUNED, -np.inf
-        ).rowcount
+        self._change("UPDATE parked_labels SET since = ?", [row for row in old if row[1] == -np.inf], now)
+        self._change(_DROP, expired := [row for row in old if row[1] > -np.inf])
+        return len(expired)
 
     def withdraw(self, step: int) -> int:
         """Drop those that came after this step. Returns how many."""
         return self._db.run("DELETE FROM parked_labels WHERE after_step >= ?", step).rowcount
+
+    def _change(self, statement: str, rows: list[tuple[Any, ...]], *values: object) -> None:
+        """By a list of places, since PostgreSQL may run a locking subquery again for every row."""
+        if rows:
+            places = self._db.listed(np.array([row[0] for row in rows]))
+            self._db.run(f"{statement} WHERE place {{among}}", *values, places)
