@@ -1,14 +1,7 @@
-"""Measure the drift alarm: its delay on a doubling, its false alarms, and its incidents on handbook.
+"""The drift alarm: its delay on a doubling, its false alarms, and its incidents on handbook."""
 
-python benchmarks/drift.py [DATA_DIR] [--scores FILE]
-"""
-
-import argparse
-import subprocess
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -22,8 +15,7 @@ from stream_icll.monitor.monitor import Monitor
 
 RATE, BEFORE, AFTER = 0.002, 200_000, 100_000
 BATCH = 250
-HANDBOOK_ROLES = "--time TX_DATETIME --label TX_FRAUD --amount TX_AMOUNT --id TRANSACTION_ID"
-HANDBOOK_ROLES += " --entity CUSTOMER_ID --entity TERMINAL_ID --label-delay 7d"
+SEEDS = 200
 
 
 def opened(
@@ -61,7 +53,7 @@ def adwin_alarms(fraud: np.ndarray) -> Iterator[int]:
             yield row
 
 
-def simulated(seeds: int) -> None:
+def simulated() -> None:
     detectors = {
         "monitor, 10,000 rows a day": lambda fraud: monitor_alarms(fraud, 10_000),
         "monitor, 1 row a second": lambda fraud: monitor_alarms(fraud, DAY),
@@ -71,7 +63,7 @@ def simulated(seeds: int) -> None:
     print(f"{'':28}{'median delay':>14}{'first 20 seeds':>16}{'false alarms a million':>24}")
     for name, alarms in detectors.items():
         delays, false = [], []
-        for seed in range(seeds):
+        for seed in range(SEEDS):
             rng = np.random.default_rng(seed)
             doubling = rng.random(BEFORE + AFTER) < np.repeat([RATE, 2 * RATE], [BEFORE, AFTER])
             delays.append(next((row - BEFORE for row in alarms(doubling) if row > BEFORE), np.inf))
@@ -80,21 +72,11 @@ def simulated(seeds: int) -> None:
         print(f"{name:28}{np.median(delays):14,.0f}{np.median(delays[:20]):16,.0f}{np.mean(false):24.2f}")
 
 
-def backtest(history: Path) -> pd.DataFrame:
-    with TemporaryDirectory() as directory:
-        scores = Path(directory) / "scores.csv"
-        command = Path(sys.executable).with_name("stream-icll")
-        subprocess.run(
-            [command, "backtest", history, *HANDBOOK_ROLES.split(), "--scores", scores], check=True
-        )
-        return pd.read_csv(scores)
+def handbook() -> None:
+    from benchmarks.reference import STREAMS, backtest
 
-
-def handbook(history: Path, scores_file: Path | None) -> None:
-    rows = pd.read_csv(history, parse_dates=["TX_DATETIME"])
-    scores = pd.read_csv(scores_file) if scores_file else backtest(history)
-    scores = scores.set_index("id").loc[rows.TRANSACTION_ID]
-    time = (rows.TX_DATETIME - rows.TX_DATETIME[0]).dt.total_seconds().to_numpy()
+    rows, time = STREAMS["handbook"].read()
+    scores = backtest(STREAMS["handbook"]).scores
     columns = (scores.score, scores.alert.astype(bool), scores.warming_up.astype(bool))
     scored = Scored(rows.index.to_numpy(), time, rows.TX_AMOUNT.to_numpy(), *(c.to_numpy() for c in columns))
     incidents = [each for _, each in opened(scored, rows.TX_FRAUD.to_numpy(), 7 * DAY, rows[["TX_AMOUNT"]])]
@@ -106,12 +88,6 @@ def handbook(history: Path, scores_file: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, nargs="?", help="directory that holds handbook.csv.gz")
-    parser.add_argument("--scores", type=Path, help="scores of an earlier backtest of handbook")
-    parser.add_argument("--seeds", type=int, default=200, help="simulated doublings; 0 for none")
-    arguments = parser.parse_args()
-    if arguments.seeds:
-        simulated(arguments.seeds)
-    if arguments.data:
-        handbook(arguments.data / "handbook.csv.gz", arguments.scores)
+    parts = {part.__name__: part for part in (simulated, handbook)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -6,6 +6,7 @@ It keeps waiting transactions in memory and no changelog, which flatters its spe
 import math
 import random
 import sys
+import time
 from datetime import datetime
 
 from quixstreams import Application
@@ -49,7 +50,6 @@ app = Application(
     loglevel="WARNING",
 )
 # One topic holds both kinds of message in time order, which spares it aligning two.
-app.dataframe(app.topic("merged")).apply(handle, stateful=True).filter(bool).to_topic(
-    app.topic("quix-scores")
-)
+scores = app.dataframe(app.topic("merged")).apply(handle, stateful=True).filter(bool)
+scores.set_timestamp(lambda *_: time.time_ns() // 1_000_000).to_topic(app.topic("quix-scores"))
 app.run()

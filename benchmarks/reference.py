@@ -41,7 +41,9 @@ def measure(*command: object) -> Measured:
         done = subprocess.run(timed, capture_output=True, text=True, check=True)
         seconds = time.perf_counter() - start
         return Measured(
-            pd.read_csv(out, usecols=["id", "score"]), seconds, int(done.stderr.split()[-1]) / 1024
+            pd.read_csv(out, usecols=lambda name: name != "reasons"),
+            seconds,
+            int(done.stderr.split()[-1]) / 1024,
         )
 
 

@@ -125,12 +125,12 @@ def serve(name: str, rows: pd.DataFrame, sent: list) -> float:
                 f"serve, {name}: {speed:,.0f} transactions a CPU second, {megabytes:.0f} MB,"
                 f" average precision {precision(rows, scores):.3f}"
             )
+            print(
+                f"  live: from the producer's send to the score's, p50 and p99 {np.percentile(waits, [50, 99])} ms"
+            )
             if service:
                 share = (buckets(service) - before) / (buckets(service) - before).max()
                 print(f"  live: p99 from receipt to send under {share[share >= 0.99].index[0] * 1000:g} ms")
-                print(
-                    f"  live: from the producer's send to ours, p50 and p99 {np.percentile(waits, [50, 99])} ms"
-                )
                 used = cpu(process)
                 time.sleep(10)
                 print(f"  idle: {(cpu(process) - used) / 10:.1%} of a core")

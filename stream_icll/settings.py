@@ -48,6 +48,15 @@ class Roles:
     entity: tuple[str, ...] = setting((), "A card, merchant or device to keep a history of.", "COL")
     ignore: tuple[str, ...] = setting((), "A column that must not become a feature.", "COL")
 
+    @property
+    def id_field(self) -> str:
+        """In a message."""
+        return self.id or "id"
+
+    @property
+    def time_fields(self) -> tuple[str, ...]:
+        return self.time or ("time",)
+
 
 @dataclass(frozen=True, kw_only=True)
 class FileSettings:

@@ -51,10 +51,8 @@ def framed(schema_id):
 
 
 def test_avro_is_the_same_transaction_as_its_json(registry, tmp_path):
-    kafka, roles = (
-        KafkaSettings(schema_registry=f"http://user:secret@{registry}"),
-        Roles(amount="amount", entity=("card.number",)),
-    )
+    kafka = KafkaSettings(schema_registry=f"http://user:secret@{registry}")
+    roles = Roles(amount="amount", entity=("card.number",))
     twin = {"id": 1, "time": "2026-01-05", "amount": 12.5, "card": {"number": 4111}}
     with InProcess(StateSettings(state_dir=tmp_path), roles=roles, kafka=kafka).running() as service:
         scores = service.feed([framed(7), framed(8), framed(7)[:9], twin])

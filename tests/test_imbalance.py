@@ -29,10 +29,8 @@ def examples(rng, size, rate):
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_a_sampler_follows_the_current_rate(sampler):
-    rng, layers = (
-        np.random.default_rng(0),
-        Layers(ModelSettings(layers=False, sampler=sampler, fraud_share=0.2)),
-    )
+    rng = np.random.default_rng(0)
+    layers = Layers(ModelSettings(layers=False, sampler=sampler, fraud_share=0.2))
     layers.fit(examples(rng, 10_000, 0.01), FEATURES, rng)
     assert layers.summary()["layers"][0]["sampled_share"] == pytest.approx(0.2, abs=0.03)
     for _ in range(40):

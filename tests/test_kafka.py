@@ -168,10 +168,8 @@ def test_replay_keeps_its_pace_and_prefixes_row_numbers(cluster, topics, tmp_pat
         "--only-fraud-labels",
     ]
     run("replay", path, *topics.flags(cluster), *flags, "--speed", 10, check=True)
-    sent, told = (
-        cluster.read(topics.transactions, lambda r: len(r) == 3),
-        cluster.read(topics.labels, lambda r: len(r) == 2),
-    )
+    sent = cluster.read(topics.transactions, lambda r: len(r) == 3)
+    told = cluster.read(topics.labels, lambda r: len(r) == 2)
     first = json.loads(sent[0].value)
     digest = first["id"].removesuffix("-0")
     assert first == {"id": f"{digest}-0", "t": 0, "x": 1.5} and len(digest) == 8

@@ -12,7 +12,7 @@ from stream_icll.errors import Outdated
 from stream_icll.features.hashing import hash_ids
 from stream_icll.settings import AlertSettings, ModelSettings, StateSettings
 from stream_icll.simulator import ROLES
-from stream_icll.state import keys
+from stream_icll.state import blocks, keys
 from stream_icll.state.durable import Durable
 from stream_icll.state.store import open_store
 from tests import streams
@@ -45,6 +45,7 @@ def commit(durable, *arguments, **options):
 
 def test_it_finds_all_that_it_keeps_through_restarts_and_forgets_the_rest(state, monkeypatch):
     monkeypatch.setattr(keys, "NOTCHES", 16)
+    monkeypatch.setattr(blocks, "PAGE", 5)
     rng, sent, frauds = np.random.default_rng(0), [], set()
     with open_store(state) as store:
         durable = opened(store)

@@ -56,10 +56,8 @@ def backtest(
     if report:
         from stream_icll.monitor.report import Run, write_report
 
-        runs, title = (
-            {"stream-icll": Run(judged.fraud, judged.score, judged.amount)},
-            ", ".join(f.name for f in files),
-        )
+        runs = {"stream-icll": Run(judged.fraud, judged.score, judged.amount)}
+        title = ", ".join(f.name for f in files)
         write_report(
             report, title=title, figures=named, runs=runs, monitor=monitor, review_cost=alerts.review_cost
         )

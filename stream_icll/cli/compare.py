@@ -86,16 +86,13 @@ def compare(
             else ", by more than noise." * (len(ranking) > 1)
         ),
     ]
+    verdicts = {winner: "best"} | dict.fromkeys(tied, "noise")
     table = [
         {
             "method": row["method"],
             "average precision": show(row["average_precision"]),
             "95% interval": " to ".join(map(show, row["interval"])),
-            "against the best": "best"
-            if row["method"] == winner
-            else "noise"
-            if row["within_noise"]
-            else "worse",
+            "against the best": verdicts.get(row["method"], "worse"),
             "money saved": show(row["money_saved"]),
             "rows a second": show(row["rows_per_second"]),
         }
@@ -108,10 +105,8 @@ def compare(
             name: Run(results[name].fraud, results[name].score, results[name].amount)
             for name in (r["method"] for r in ranking)
         }
-        figures, title = (
-            {name: show(value) for name, value in classes.items()},
-            ", ".join(file.name for file in files),
-        )
+        figures = {name: show(value) for name, value in classes.items()}
+        title = ", ".join(file.name for file in files)
         write_report(
             report,
             title=title,

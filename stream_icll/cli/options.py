@@ -98,10 +98,8 @@ def _load_config(context: click.Context, _: click.Parameter, path: Path | None) 
             raise _unknown(name, str(path))
         if name == "kafka_option" and isinstance(value, dict):
             value = [f"{option}={text}" for option, text in value.items()]
-        multiple, values = (
-            get_origin(SETTINGS[name].type) is tuple,
-            value if isinstance(value, list) else [value],
-        )
+        multiple = get_origin(SETTINGS[name].type) is tuple
+        values = value if isinstance(value, list) else [value]
         if any(isinstance(each, dict | list) for each in values) or (
             isinstance(value, list) and not multiple
         ):

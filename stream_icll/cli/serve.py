@@ -53,9 +53,8 @@ def serve(
 def stop_on_signals() -> Event:
     stop = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(
-            number, lambda *_: Thread(target=stop.set).start()
-        )  # set() here could deadlock with a wait()
+        # On a thread, because set() in a handler could deadlock with a wait().
+        signal.signal(number, lambda *_: Thread(target=stop.set).start())
     return stop
 
 

@@ -139,10 +139,8 @@ class StreamingICLL(base.Classifier):
         features = self._encoder.take(held, fraud, time)
         facts = {"key": key, "time": time, "amount": amount, "status": fraud.astype(np.int8), "known": time}
         rows = Judged.of(model.assess(key, features, amount), **facts)
-        examples, frauds = (
-            model.window.sample(rows[~fraud], features[~fraud]),
-            as_examples(rows[fraud], features[fraud]),
-        )
+        examples = model.window.sample(rows[~fraud], features[~fraud])
+        frauds = as_examples(rows[fraud], features[fraud])
         model.around(lambda: (rows, examples), Changes.empty(), frauds, time, time[-1] + 1)
         model.refresh(self._encoder.featurizer.features, wait=True, aside=False)
 

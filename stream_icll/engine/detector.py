@@ -157,9 +157,8 @@ class Detector:
         now = self.clock.now
         known = np.where(np.isnan(labels.known), now, labels.known + self.clock.offset)
         events["labels"] += len(labels)
-        events["stray_times"] += (
-            int((np.abs(known - now) > self.settings.retention).sum()) if self.model.rows else 0
-        )
+        if self.model.rows:
+            events["stray_times"] += int((np.abs(known - now) > self.settings.retention).sum())
         labels = Labels.of(labels, known=known)
         if not (due := known < settled).all():
             self.ledger.park(labels[~due], now, unmatched=False)

@@ -53,10 +53,8 @@ def settle(
     if len(overdue):
         entries = Entries.concat([labelled, overdue[locate(_hashed(overdue), _hashed(labelled)) < 0]])
         silence = Labels(overdue.key, overdue.time + maturity, np.full(len(overdue), MATURED, np.int8))
-        labels, at = (
-            Labels.concat([labels, silence]),
-            np.append(at, locate(_hashed(overdue), _hashed(entries))),
-        )
+        labels = Labels.concat([labels, silence])
+        at = np.append(at, locate(_hashed(overdue), _hashed(entries)))
     if not len(labels):
         return Changes.empty()
 

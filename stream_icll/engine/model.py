@@ -26,18 +26,8 @@ log = logging.getLogger(__name__)
 S = TypeVar("S", bound=Scored)
 
 FIRST_FIT, WARM = 3, 10  # frauds
-_FITTED_BY = (
-    "layers",
-    "learner",
-    "sampler",
-    "cost",
-    "loss",
-    "layer1",
-    "fraud_share",
-    "batch",
-    "class",
-    "focal",
-)
+# The beginnings of the names of settings that a fit depends on.
+_FITTED_BY = ("layer", "learner", "sampler", "cost", "loss", "fraud_share", "batch", "class", "focal")
 
 
 @dataclass
@@ -166,11 +156,8 @@ class Model:
         weight = self.window.weights(now)
         examples, weight = self.window.rows[weight > 1e-3], weight[weight > 1e-3]
         fraud, burst = examples.status == Status.FRAUD, self.schedule.in_burst and not self.warming_up
-        lag = (
-            0
-            if self.warming_up or not aside
-            else self.schedule.lag(now, float(self.window.delays.quantile(0.5)))
-        )
+        delay = float(self.window.delays.quantile(0.5))
+        lag = self.schedule.lag(now, delay) if aside and not self.warming_up else 0
         self.schedule = self.schedule.restarted(
             now, float(((1 - examples.score) * weight)[fraud].sum()), float(weight.sum())
         )

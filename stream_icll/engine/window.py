@@ -150,8 +150,6 @@ class Window:
 
     def restore(self, state: Plain) -> None:
         self._put(Examples(**state["rows"]))
-        self.delays, self.fraud_rate, self.rates = (
-            Delays(**state["delays"]),
-            state["fraud_rate"],
-            state["rates"],
-        )
+        self.delays = Delays(**state["delays"])
+        self.fraud_rate = state["fraud_rate"]
+        self.rates = state["rates"]

@@ -13,20 +13,9 @@ from stream_icll.jit import jit
 from stream_icll.settings import Roles
 
 LARGEST = 1e12  # beyond this a number is an identifier or an accident, not a quantity
-SMALLEST_CODE = (
-    100  # whole numbers from here up may be codes (a postcode, a merchant category), so count as both
-)
+SMALLEST_CODE = 100  # whole numbers from here up may be codes, such as postcodes, so they count as both
 _NUMBER = re.compile(r"[+-]?(?!0\d)(\d{1,15}(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
-_WORDS = {
-    "true": 1.0,
-    "false": 0.0,
-    "": np.nan,
-    "nan": np.nan,
-    "<na>": np.nan,
-    "inf": np.nan,
-    "-inf": np.nan,
-    "infinity": np.nan,
-}
+_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(["", "nan", "<na>", "inf", "-inf", "infinity"], np.nan)
 
 
 @dataclass
@@ -104,9 +93,8 @@ class Cells:
         for j, name in enumerate(self.roles.entity):
             if name in columns:
                 texts, at = _distinct(columns.pop(name))
-                entities[:, j] = np.where(
-                    [bool(text) for text in texts], self.hash(name, texts), np.uint64(0)
-                )[at]
+                given = np.fromiter(map(bool, texts), bool)
+                entities[:, j] = (self.hash(name, texts) * given)[at]
                 digest += entities[:, j]
         amount = np.full(len(key), np.nan if self.roles.amount else 1.0)
         numbers, categories = {}, {}

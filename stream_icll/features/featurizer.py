@@ -60,11 +60,8 @@ class Featurizer:
             return []
         if len(self._sightings) > 10 * MAX_COLUMNS:
             self._sightings.clear()
-        enough = (
-            1
-            if len({*numbers, *categories, *self.number_at, *self.category_at}) <= FIRST_COLUMNS
-            else SIGHTINGS
-        )
+        names = {*numbers, *categories, *self.number_at, *self.category_at}
+        enough = 1 if len(names) <= FIRST_COLUMNS else SIGHTINGS
         worthy = []
         for name in numbers.keys() - self.number_at.keys():
             self._sightings["number", name] += int((~np.isnan(numbers[name])).sum())
@@ -119,10 +116,8 @@ class Featurizer:
     def fill(self, features: np.ndarray, batch: Transactions) -> None:
         """Add the features that a row brings along."""
         if self._calendar:
-            features[:, 0], features[:, 1] = (
-                batch.time / HOUR % 24,
-                (batch.time // DAY + 3) % 7,
-            )  # 0 is Monday
+            features[:, 0] = batch.time / HOUR % 24
+            features[:, 1] = (batch.time // DAY + 3) % 7  # 0 is Monday
         for name, values in batch.numbers.items():
             if name in self.number_at:
                 features[:, self.number_at[name]] = values

@@ -143,8 +143,6 @@ class Layers:
     def restore(self, state: Plain) -> None:
         for layer, stored in zip(filter(None, (self.first, self.second)), state["layers"], strict=True):
             layer.restore(stored)
-        self.space, self.clusters, self.typical = (
-            Space(**state["space"]),
-            Clusters(**state["clusters"]),
-            state["typical"],
-        )
+        self.space = Space(**state["space"])
+        self.clusters = Clusters(**state["clusters"])
+        self.typical = state["typical"]

@@ -65,10 +65,8 @@ def _margin(
 ) -> np.ndarray:
     margin = np.zeros(len(features))
     for start in range(0, len(features), BLOCK):
-        leaves, block = (
-            _leaves(features[start : start + BLOCK], feature, threshold),
-            margin[start : start + BLOCK],
-        )
+        leaves = _leaves(features[start : start + BLOCK], feature, threshold)
+        block = margin[start : start + BLOCK]
         for tree in range(len(feature)):
             for i in range(len(block)):
                 block[i] += value[tree, leaves[tree, i]]
@@ -113,13 +111,10 @@ def _best_split(histogram: np.ndarray, nodes: int, ridge: float) -> tuple[int, i
             for edge in range(BINS - 1):
                 for c in range(width):
                     left, right = pull[edge, c], pull[BINS - 1, c] - pull[edge, c]
-                    left_mass, right_mass = (
-                        max(mass[edge, c], tiny),
-                        max(mass[BINS - 1, c] - mass[edge, c], tiny),
-                    )
-                    gain[edge, c] += left * left / (left_mass + penalty) + right * right / (
-                        right_mass + penalty
-                    )
+                    left_mass = max(mass[edge, c], tiny)
+                    right_mass = max(mass[BINS - 1, c] - mass[edge, c], tiny)
+                    merit = left * left / (left_mass + penalty) + right * right / (right_mass + penalty)
+                    gain[edge, c] += merit
     edge, column = divmod(np.argmax(gain), width)
     return column, edge
 

@@ -16,9 +16,7 @@ class Chunk:
 
     ids: pa.Array  # text, exactly as written
     time: np.ndarray  # seconds: since 1970 UTC for dates, else the column's value in its unit
-    table: (
-        pa.Table
-    )  # every column but the id, time, label, label time and ignored ones; the amount as float64
+    table: pa.Table  # all but the id, time, label, label time and ignored columns; the amount as float64
     fraud: np.ndarray  # int8: 1, 0, or -1 where not yet known
     known: np.ndarray  # when the label became known, in the same seconds; NaN where the files do not say
 

@@ -17,7 +17,6 @@ from stream_icll.features.cells import Cells, Transactions, canonical
 from stream_icll.features.featurizer import MAX_COLUMNS
 from stream_icll.features.hashing import hash_ids
 from stream_icll.io.values import BLANK, UNREADABLE, parse_amounts, parse_labels, parse_times
-from stream_icll.settings import Roles
 
 MAX_DEPTH, MAX_ID_LENGTH = 8, 256
 LATEST = 1e13  # seconds; no stream's clock gets there
@@ -27,14 +26,6 @@ Fields = dict[str, Any]
 
 class Unreadable(Exception):
     pass
-
-
-def id_field(roles: Roles) -> str:
-    return roles.id or "id"
-
-
-def time_fields(roles: Roles) -> tuple[str, ...]:
-    return roles.time or ("time",)
 
 
 def _flatten(fields: Fields, prefix: str = "", depth: int = 1) -> Fields:
@@ -82,12 +73,7 @@ def _column(values: list[Any]) -> pa.Array:
     """Numbers or text, whatever the mix of types."""
     try:
         column = pa.array(values)
-        if pa.types.is_floating(column.type) or column.type in (
-            pa.string(),
-            pa.int64(),
-            pa.bool_(),
-            pa.null(),
-        ):
+        if column.type in (pa.float64(), pa.int64(), pa.bool_(), pa.string(), pa.null()):
             return column
     except (pa.ArrowException, OverflowError, TypeError):
         pass
@@ -118,9 +104,7 @@ class Decoder:
     def __init__(self, cells: Cells, max_bytes: int, avro: Callable[[bytes], Any] | None = None) -> None:
         self._cells, self._roles, self._max_bytes, self._avro = cells, cells.roles, max_bytes, avro
         roles = self._roles
-        self._no_features = {id_field(roles), *time_fields(roles), roles.label, *roles.ignore} - {
-            *roles.entity
-        }
+        self._no_features = {roles.id_field, *roles.time_fields, roles.label, *roles.ignore} - {*roles.entity}
 
     def _object(self, value: bytes | None) -> Fields | Unreadable:
         try:
@@ -169,8 +153,8 @@ class Decoder:
         return parsed, objects
 
     def parse_transactions(self, values: Sequence[bytes | None]) -> Parsed:
-        names = time_fields(self._roles)
-        parsed, _ = self._parse(values, id_field(self._roles), names)
+        names = self._roles.time_fields
+        parsed, _ = self._parse(values, self._roles.id_field, names)
         parsed.refuse(np.isnan(parsed.time), f"no readable time in {' and '.join(map(repr, names))}")
         return parsed
 

@@ -14,7 +14,6 @@ import numpy as np
 from stream_icll.durations import UNITS
 from stream_icll.io.history import Chunk, History
 from stream_icll.io.kafka import Client, Sender
-from stream_icll.io.messages import id_field, time_fields
 from stream_icll.io.timeline import Timeline
 from stream_icll.settings import KafkaSettings, Roles
 
@@ -53,7 +52,7 @@ class Replay:
     def _send_chunk(self, sender: Sender, chunk: Chunk) -> Iterator[int]:
         ids = [self.id_prefix + each for each in chunk.ids.to_pylist()]
         self.timeline.schedule(chunk, np.array(ids, object))
-        names = [*chunk.table.column_names, id_field(self.roles), time_fields(self.roles)[0]]
+        names = [*chunk.table.column_names, self.roles.id_field, self.roles.time_fields[0]]
         owner = next((name for name in self.history.roles.entity if name in names), None)
         end = 0
         while end < len(ids) and not self.stop.is_set():

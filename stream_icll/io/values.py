@@ -15,23 +15,8 @@ import pyarrow.compute as pc
 from stream_icll.durations import HOUR, MINUTE, UNITS
 from stream_icll.settings import Roles
 
-MISSING: tuple[str, ...] = (
-    "",
-    "?",
-    "-",
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "NaN",
-    "nan",
-    "NaT",
-    "null",
-    "NULL",
-    "None",
-    "\\N",
-)
-MISSING += ("#DIV/0!", "#VALUE!", "#REF!", "#NUM!")
+MISSING = ["", "?", "-", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "null", "NULL", "None", "\\N"]
+MISSING += ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"]  # a spreadsheet's
 BLANK, UNREADABLE = -1, -2
 LABELS = {
     **dict.fromkeys(["1", "true", "yes", "y", "fraud", "fraudulent"], 1),

@@ -119,7 +119,7 @@ class Case:
 
 
 @dataclass
-class Ledger:
+class Casebook:
     cases: list[Case] = field(default_factory=list)
     opened: int = 0
 

@@ -49,7 +49,7 @@ class MonitorCollector(Collector):
         yield _by("outcome", "fraud_amount", "Money in confirmed frauds, by whether they alerted.", money)
         open_now = [incident.kind for incident in monitor.incidents if incident.end is None]
         yield _by("kind", "open_incidents", "Incidents open now.", {k: open_now.count(k) for k in KINDS})
-        yield CounterMetricFamily("stream_icll_incidents", "Incidents opened.", monitor.ledger.opened)
+        yield CounterMetricFamily("stream_icll_incidents", "Incidents opened.", monitor.casebook.opened)
 
 
 def _by(label: str, name: str, text: str, values: dict[str, float]) -> Metric:

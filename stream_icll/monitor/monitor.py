@@ -12,7 +12,7 @@ from stream_icll.engine.delays import Delays
 from stream_icll.engine.records import Outcomes, Probe, Scored, Status
 from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.feed import FeedWatch
-from stream_icll.monitor.incidents import Incident, Ledger
+from stream_icll.monitor.incidents import Casebook, Incident
 from stream_icll.monitor.inputs import InputWatch
 from stream_icll.monitor.rates import RateWatch
 from stream_icll.monitor.series import Series
@@ -42,7 +42,7 @@ class Monitor:
             "expected": RateWatch(["expected_rise"]),
             "precision": RateWatch(["precision_fall"]),
         }
-        self.ledger = Ledger()
+        self.casebook = Casebook()
         self.alerts: list[dict[str, Any]] = []
         self.model: dict[str, Any] | None = None
         self._waiting: list[tuple[Scored, Outcomes, Probe]] = []
@@ -51,7 +51,7 @@ class Monitor:
 
     @property
     def incidents(self) -> list[Incident]:
-        return [case.incident() for case in self.ledger.cases]
+        return [case.incident() for case in self.casebook.cases]
 
     def observe(
         self, scored: Scored, outcomes: Outcomes, probe: Probe, delays: Delays, now: float
@@ -97,7 +97,7 @@ class Monitor:
                 "feed": msgspec.to_builtins(self.feed),
                 "inputs": self.inputs.state(),
                 "rates": msgspec.to_builtins(self.rates),
-                "ledger": msgspec.to_builtins(self.ledger),
+                "casebook": msgspec.to_builtins(self.casebook),
                 "alerts": msgspec.to_builtins(self.alerts),
                 "model": msgspec.to_builtins(self.model),
                 "waiting": waiting,
@@ -114,7 +114,7 @@ class Monitor:
         monitor.feed = msgspec.convert(state["feed"], FeedWatch)
         monitor.inputs = InputWatch.restore(state["inputs"])
         monitor.rates = msgspec.convert(state["rates"], dict[str, RateWatch])
-        monitor.ledger = msgspec.convert(state["ledger"], Ledger)
+        monitor.casebook = msgspec.convert(state["casebook"], Casebook)
         if state["waiting"]:
             scored, outcomes, probe = state["waiting"]
             monitor._waiting = [(Scored(**scored), Outcomes(**outcomes), Probe(**probe))]
@@ -157,7 +157,7 @@ class Monitor:
             self.rates["precision"].check(precision),
             self.inputs.check(probe, now),
         ]
-        return self.ledger.record([change for change in changes if change], now)
+        return self.casebook.record([change for change in changes if change], now)
 
 
 def _copied(table: Any) -> Plain:

@@ -66,14 +66,13 @@ def rank(
         judged = results[shadow.name]
         precision = ranking_figures(judged.fraud, judged.score)[0] or 0.0
         draws[shadow.name] = precision + bootstrap(judged.fraud, judged.score, shadow.model.settings.seed)
+        saved = None if review_cost is None else alert_figures(judged, review_cost)["money_saved"]
         rows.append(
             {
                 "method": shadow.name,
                 "average_precision": precision,
                 "interval": np.quantile(draws[shadow.name], [0.025, 0.975]).clip(0, 1).tolist(),
-                "money_saved": None
-                if review_cost is None
-                else alert_figures(judged, review_cost)["money_saved"],
+                "money_saved": saved,
                 "rows_per_second": round(len(shadow.score) / shadow.seconds),
             }
         )

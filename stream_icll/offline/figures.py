@@ -38,9 +38,8 @@ def ranking_figures(fraud: np.ndarray, score: np.ndarray) -> tuple[float | None,
         return None, None
     below, up_to = np.searchsorted(others, frauds), np.searchsorted(others, frauds, "right")
     caught = len(frauds) - np.searchsorted(frauds, frauds)
-    return float(np.mean(caught / (caught + len(others) - below))), float(
-        np.mean(below + up_to) / 2 / len(others)
-    )
+    precision, area = caught / (caught + len(others) - below), (below + up_to) / 2 / len(others)
+    return float(precision.mean()), float(area.mean())
 
 
 def daily_precision(results: Results, k: int) -> float | None:
@@ -74,10 +73,8 @@ def alert_figures(results: Results, review_cost: float) -> dict[str, float | Non
 
 
 def summarise(results: Results, roles: Roles, alerts: AlertSettings) -> dict[str, float | None]:
-    figures = dict(
-        zip(("average_precision", "roc_auc"), ranking_figures(results.fraud, results.score), strict=True)
-    )
-    figures |= alert_figures(results, alerts.review_cost)
+    precision, area = ranking_figures(results.fraud, results.score)
+    figures = {"average_precision": precision, "roc_auc": area, **alert_figures(results, alerts.review_cost)}
     if roles.entity:
         figures["top_k_precision"] = daily_precision(results, alerts.top_k)
     return {name: value for name, value in figures.items() if roles.amount or not name.startswith("money")}

@@ -11,7 +11,7 @@ import numpy as np
 from stream_icll.engine.reasons import Reason
 from stream_icll.engine.records import Entries
 from stream_icll.io.kafka import Sender
-from stream_icll.io.messages import Unreadable, id_field, time_fields
+from stream_icll.io.messages import Unreadable
 from stream_icll.monitor.incidents import Incident
 from stream_icll.service.lanes import Messages
 from stream_icll.settings import KafkaSettings, Roles
@@ -47,11 +47,8 @@ class Outbox:
 
     def scores(self, messages: Messages, answers: Entries, reasons: Mapping[int, list[Reason]]) -> None:
         """A score goes to the same partition number as its transaction, so that a key's scores stay in order."""
-        id_name, (time_name, *more), rows = (
-            id_field(self._roles),
-            time_fields(self._roles),
-            messages.content.tolist(),
-        )
+        rows = messages.content.tolist()
+        id_name, (time_name, *more) = self._roles.id_field, self._roles.time_fields
         ids, times = [row[id_name] for row in rows], [row.get(time_name) for row in rows]
         if more:
             times = [
@@ -62,11 +59,9 @@ class Outbox:
         scores = list(map(Score, ids, times, *(column.tolist() for column in columns)))
         for row, why in reasons.items():
             score = scores[row]
-            score.layer1, score.layer2, score.reasons = (
-                answers.layer1[row].item(),
-                answers.layer2[row].item(),
-                why,
-            )
+            score.layer1 = answers.layer1[row].item()
+            score.layer2 = answers.layer2[row].item()
+            score.reasons = why
         topic = self._settings.scores_topic
         partitions = (messages.partition % self._partitions[topic]).tolist()
         self.sender.send(

@@ -64,7 +64,7 @@ class Keys:
             self._read(max(self._last, last - NOTCHES))
 
     def file(self) -> None:
-        """Call in this writer's turn, after `follow` and then appending blocks."""
+        """Call in this writer's turn, on blocks that it appended after a `follow`."""
         if len(passed := self._read(self._last)):
             self._db.insert("keys", *passed.T.tolist())
 

@@ -18,7 +18,7 @@ from stream_icll.state.parking import Parking
 
 
 class Contended(Outdated):
-    pass
+    """Two workers' steps changed the same entry, and this one came second."""
 
 
 class SqlLedger:
@@ -39,8 +39,7 @@ class SqlLedger:
             self._added.append((entries, details))
 
     def find(self, keys: np.ndarray) -> Entries:
-        numbers = self._keys.blocks_of(keys) if len(keys) else keys
-        return self._blocks.find(keys, numbers) if len(numbers) else Entries.empty()
+        return self._blocks.find(keys, self._keys.blocks_of(keys)) if len(keys) else Entries.empty()
 
     def details(self, entries: Entries) -> Details:
         return self._blocks.details(entries.place)
@@ -76,10 +75,8 @@ class SqlLedger:
 
     def write(self) -> None:
         """Store the step's changes. Call in this writer's turn."""
-        for entries, status, known in self._marked:
-            kept, former = self._blocks.mark(entries.place, status, known)
-            if ((former["status"] != entries.status[kept]) | (former["known"] != entries.known[kept])).any():
-                raise Contended("Another worker has just labelled the same transaction")
+        if not all(self._blocks.mark(*marked) for marked in self._marked):
+            raise Contended("Another worker has just labelled the same transaction")
         for entries, details in self._added:
             self._keys.follow()
             self._blocks.append(entries, details)

@@ -41,7 +41,7 @@ def roll_back(store: Store, version: int) -> int:
             if not record.is_withdrawn(step):
                 changes = store.journal.lesson(step).changes[::-1]
                 changes = changes[changes.status != Status.MATURED]
-                blocks.mark(changes.place, changes.previous, changes.previous_known)
+                blocks.mark(changes, changes.previous, changes.previous_known)
                 withdrawn += len(changes)
         store.checkpoints.drop_after(target.step)
         record.withdrawn.append((target.step, last))

@@ -117,9 +117,8 @@ class PythonSource(ConsumerRebalanceListener):
     def poll(self, timeout: float) -> dict[Partition, list[Record]]:
         with _explained("Reading from Kafka failed"):
             polled = self._consumer.poll(timeout * 1000, MOST_POLLED)
-            if (
-                self._joining and not polled
-            ):  # a join that ends between two polls is thrown away, and begun again
+            # A join that ends between two polls is thrown away, and begun again.
+            if self._joining and not polled:
                 polled = self._consumer.poll(1_000, MOST_POLLED)
         return {partition: list(map(_as_record, records)) for partition, records in polled.items()}
 

@@ -67,9 +67,8 @@ class Client(Protocol):
 
 def user_options(settings: KafkaSettings) -> dict[str, str]:
     if not all("=" in option for option in settings.kafka_option):
-        raise UserError(
-            "A --kafka-option has no '='; write KEY=VALUE"
-        )  # and it may be a password, so is not quoted
+        # It may be a password, so it is not quoted.
+        raise UserError("A --kafka-option has no '='; write KEY=VALUE")
     return {key.strip(): value for key, value in (option.split("=", 1) for option in settings.kafka_option)}
 
 
