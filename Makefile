@@ -26,9 +26,11 @@ bench: .venv/bench .venv-quix/installed
 
 bench-quality: .venv/bench
 	$(BIN)/python -m benchmarks.quality
+	$(BIN)/python -m benchmarks.drift
 
 bench-endurance: .venv/bench
 	$(BIN)/python -m benchmarks.endurance
+	$(BIN)/python -m benchmarks.soak
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

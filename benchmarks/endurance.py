@@ -1,4 +1,4 @@
-"""Kills, a full disk, several workers, and tens of millions of transactions."""
+"""Kills, a full disk, and several workers."""
 
 import json
 import random
@@ -9,18 +9,11 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import psutil
-import pyarrow as pa
 
 from benchmarks.reference import STREAMS, backtest, flags, judge
 from stream_icll.durations import DAY
-from stream_icll.engine.records import Labels
-from stream_icll.settings import AlertSettings, ModelSettings, StateSettings
-from stream_icll.simulator import ROLES
-from stream_icll.state.durable import Durable
-from stream_icll.state.store import open_store
 from tests import rig, streams
 
 
@@ -116,41 +109,7 @@ def workers() -> None:
     print("  one:", judge(stream, backtest(stream).scores))
 
 
-def soak() -> None:
-    """The service's detector and SQLite, without Kafka. Every id, card and memo is new, and only frauds get labels.
-
-    A million transactions a day, and ten days' retention: from the tenth million on, ten million are waiting.
-    """
-    size, rng, late = 4_000, np.random.default_rng(0), []
-    settings = ModelSettings(maturity=10 * DAY, retention=10 * DAY)
-    with tempfile.TemporaryDirectory() as folder, open_store(StateSettings(state_dir=Path(folder))) as store:
-        durable, began = Durable(store, ROLES, settings, AlertSettings(), None), time.perf_counter()
-        for start in range(0, 20_000_000, size):
-            number, fraud = np.arange(start, start + size), rng.random(size) < 0.002
-            text = pa.array(number).cast(pa.string())
-            columns = {"card": text, "memo": text, "amount": pa.array(rng.lognormal(3 + 2 * fraud))}
-            columns["merchant"] = pa.array(rng.integers(5_000, size=size)).cast(pa.string())
-            batch = durable.cells.read(text.to_pylist(), number * DAY / 1e6, columns)
-            late.append(Labels(batch.key, batch.time + DAY, np.ones(size, np.int8))[fraud])
-            with store.database.transaction():
-                step = durable.pipeline.detector.step(
-                    batch, late.pop(0) if len(late) > 250 else Labels.empty()
-                )
-                durable.pipeline.watch(step.lesson)
-                durable.seal(step.lesson, {})
-            durable.pipeline.refresh(wait=True)
-            durable.checkpoint()
-            if (done := start + size) % 2_000_000 == 0 or done == 1_000_000:
-                speed = (1e6 if done <= 2_000_000 else 2e6) / (time.perf_counter() - began)
-                disk = sum(path.stat().st_size for path in Path(folder).iterdir())
-                memory, began = psutil.Process().memory_info().rss, time.perf_counter()
-                print(
-                    f"{done / 1e6:3.0f} million: {speed:,.0f} a second,"
-                    f" {memory / 2**20:.0f} MB, {disk / 1e9:.1f} GB of disk"
-                )
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (kills, full_disk, workers, soak)}
+    parts = {part.__name__: part for part in (kills, full_disk, workers)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -56,6 +56,15 @@ def test_an_unreadable_transaction_gets_its_reason_and_spares_its_neighbour(valu
     assert good == {"id": 1, "time": 5}
 
 
+def test_a_message_reads_the_same_whatever_shares_its_batch():
+    cells = ["1", "1.0", "1e2", "-0.0", str(2**63), str(10**30), "true", "null", '" 07"', '"\\u00e9"']
+    values = [f'{{"id": {i}, "time": 5, "card": {c}, "x": {c}}}'.encode() for i, c in enumerate(cells)]
+    for value in values:
+        alone, beside_junk = (decoder.parse_transactions([value, *junk]) for junk in ([], [b"{"]))
+        assert repr(alone.content[0]) == repr(beside_junk.content[0])
+    assert len(set(read(*map(json.loads, values)).entities[:, 0])) == len(cells) - 1
+
+
 @pytest.mark.parametrize(
     "value",
     [

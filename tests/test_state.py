@@ -18,6 +18,7 @@ from stream_icll.simulator import ROLES
 from stream_icll.state import durable, versions
 from stream_icll.state.checkpoints import Checkpoint, worth_keeping
 from stream_icll.state.store import open_store, sole_use
+from stream_icll.state.vaults import DatabaseVault
 from tests import streams
 from tests.streams import InProcess
 
@@ -67,6 +68,18 @@ def test_a_truncated_checkpoint_falls_back_loudly_and_loses_nothing(folder, paym
     with caplog.at_level(logging.ERROR), InProcess(folder, first.broker).running() as second:
         assert memory(second) == memory(first)
     assert f"{newest.name} is damaged" in caplog.text
+
+
+def test_a_shared_vault_spares_what_is_kept_and_what_another_worker_may_be_about_to_list(database_url):
+    vault = DatabaseVault(database_url)
+    with open_store(StateSettings(state_url=database_url)) as store:
+        for name in ("kept", "dropped", "young"):
+            vault.write(name, [memoryview(b"con"), memoryview(b"tent")])
+        store.database.run("UPDATE vault SET written = now() - interval '1 hour' WHERE name <> 'young'")
+    vault.sweep({"kept"})
+    assert [vault.read(name) for name in ("kept", "dropped", "young")] == [b"content", b"", b"content"]
+    vault.sweep(set())
+    assert [vault.read(name) for name in ("kept", "young")] == [b"", b"content"]
 
 
 def refusal(state, broker=None, **options):

@@ -46,7 +46,7 @@ class Schedule:
 
     def lag(self, now: float, label_delay: float) -> int:
         """Rows to score while the fit runs: few, beside the wait for labels or for the next refresh."""
-        share = min(label_delay / max(now - self.began, 1e-9), 0.75) / 2
+        share = min(label_delay / max(now - self.began, 1e-9), 0.75) / 4
         return 0 if self.in_burst else min(int(self.rows * share), LONGEST_LAG)
 
     def restarted(self, now: float, window_surprise: float, transactions: float) -> "Schedule":

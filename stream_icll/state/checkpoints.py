@@ -1,5 +1,6 @@
 """Snapshots of the pipeline. A checkpoint and the journal after it are the whole state."""
 
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from itertools import pairwise
 
@@ -85,8 +86,5 @@ class Checkpoints:
             raise Damaged("it is cut short or altered")
         return unpack(content)
 
-    def drop(self, checkpoint: Checkpoint) -> None:
-        self._db.run("DELETE FROM checkpoints WHERE step = ?", checkpoint.step)
-
-    def drop_after(self, step: int) -> None:
-        self._db.run("DELETE FROM checkpoints WHERE step > ?", step)
+    def drop(self, checkpoints: Iterable[Checkpoint]) -> None:
+        self._db.each("DELETE FROM checkpoints WHERE step = ?", [(each.step,) for each in checkpoints])

@@ -54,12 +54,13 @@ class Durable:
         self._latest = Checkpoint(0, 0, -inf, 0, 0)
         with store.database.transaction():
             self._withdrawn, first = list(store.facts.read().withdrawn), store.journal.first()
-            kept = store.checkpoints.kept()
+            kept, damaged = store.checkpoints.kept(), []
         for checkpoint in reversed(kept):
             try:
                 state = store.checkpoints.read(checkpoint)
             except Damaged as damage:
                 log.error("%s is damaged (%s); falling back to the one before", checkpoint.name, damage)
+                damaged.append(checkpoint)
                 continue
             self.pipeline.restore(state["pipeline"])
             self._latest, self.extras = checkpoint, state["extras"]
@@ -70,7 +71,7 @@ class Durable:
             )
         store.facts.step = self._latest.step
         with store.database.transaction():
-            store.checkpoints.drop_after(self._latest.step)
+            store.checkpoints.drop(damaged)
         while self._behind():
             pass
 
@@ -163,7 +164,6 @@ class Durable:
             store.checkpoints.register(checkpoint)
             listed = store.checkpoints.kept()
             kept = worth_keeping(listed, self._settings.retention)
-            for dropped in set(listed) - set(kept):
-                store.checkpoints.drop(dropped)
+            store.checkpoints.drop(set(listed) - set(kept))
         if len(kept) > 1:  # else the start of the journal is the fallback
             self._journal_from = kept[0].step

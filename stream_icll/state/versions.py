@@ -43,6 +43,6 @@ def roll_back(store: Store, version: int) -> int:
                 changes = changes[changes.status != Status.MATURED]
                 blocks.mark(changes, changes.previous, changes.previous_known)
                 withdrawn += len(changes)
-        store.checkpoints.drop_after(target.step)
+        store.checkpoints.drop(each for each in store.checkpoints.kept() if each.step > target.step)
         record.withdrawn.append((target.step, last))
     return withdrawn

@@ -1,0 +1,96 @@
+"""Tens of millions of transactions. Every id, card and memo is new, and only frauds get labels, a day late.
+
+A million transactions a day and ten days' retention: from the tenth million on, ten million are waiting.
+"""
+
+import re
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from stream_icll.durations import DAY
+from stream_icll.engine.records import Labels
+from stream_icll.settings import AlertSettings, ModelSettings, StateSettings
+from stream_icll.simulator import ROLES
+from stream_icll.state.durable import Durable
+from stream_icll.state.store import open_store
+from tests import rig
+
+A_DAY, STEP, REPORTED, SERVED = 1_000_000, 4_000, 2_000_000, 400_000
+
+
+def traffic(start: int, count: int) -> tuple[pa.Table, np.ndarray]:
+    """The transactions, and which are fraud."""
+    rng, number = np.random.default_rng(start), np.arange(start, start + count)
+    fraud, text = rng.random(count) < 0.002, pa.array(number).cast(pa.string())
+    columns = {"id": text, "time": number * DAY / A_DAY, "card": text, "memo": text}
+    columns["merchant"] = pa.array(rng.integers(5_000, size=count)).cast(pa.string())
+    return pa.table(columns | {"amount": rng.lognormal(3 + 2 * fraud)}), fraud
+
+
+def peak_megabytes(process: int | str = "self") -> int:
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) // 1024
+
+
+def soak(folder: Path, rows: int) -> None:
+    """Through the service's detector and SQLite, without Kafka, whose test broker could not hold it all."""
+    settings, late = ModelSettings(maturity=10 * DAY, retention=10 * DAY), []
+    with open_store(StateSettings(state_dir=folder)) as store:
+        durable, began = Durable(store, ROLES, settings, AlertSettings(), None), time.perf_counter()
+        for first in range(0, rows, STEP):
+            table, fraud = traffic(first, STEP)
+            columns = {name: table[name].chunk(0) for name in table.column_names}
+            ids, times = columns.pop("id").to_pylist(), np.array(columns.pop("time"))
+            batch = durable.cells.read(ids, times, columns)
+            late.append(Labels(batch.key, batch.time + DAY, np.ones(STEP, np.int8))[fraud])
+            labels = late.pop(0) if len(late) > A_DAY // STEP else Labels.empty()
+            with store.database.transaction():
+                step = durable.pipeline.detector.step(batch, labels)
+                durable.pipeline.watch(step.lesson)
+                durable.seal(step.lesson, {})
+            durable.pipeline.refresh(wait=True)
+            durable.checkpoint()
+            if (first + STEP) % REPORTED == 0:
+                speed, began = REPORTED / (time.perf_counter() - began), time.perf_counter()
+                disk = sum(path.stat().st_size for path in folder.iterdir())
+                print(
+                    f"{(first + STEP) / 1e6:3.0f} million: {speed:,.0f} a second,"
+                    f" {peak_megabytes()} MB at most, {disk / 1e9:.1f} GB of disk"
+                )
+        durable.checkpoint(now=True)
+
+
+def serve(folder: Path, start: int) -> None:
+    """The real service takes the state over, and works off a backlog."""
+    earlier, fraud = zip(
+        *(traffic(at - A_DAY, STEP) for at in range(start, start + SERVED, STEP)), strict=True
+    )
+    frauds = pa.concat_tables(earlier).filter(np.concatenate(fraud)).to_pylist()
+    with rig.tansu() as cluster:
+        cluster.create(["transactions", "labels"], configs={"retention.bytes": "-1"})
+        cluster.send(
+            "labels", [{"id": each["id"], "label": 1, "time": each["time"] + DAY} for each in frauds]
+        )
+        for first in range(start, start + SERVED, 10 * STEP):
+            cluster.send("transactions", traffic(first, 10 * STEP)[0].to_pylist())
+        where = ["--bootstrap", cluster.address, "--state-dir", folder, *rig.QUICK_GROUP]
+        with rig.Serving(*where, "--maturity", "10d", "--retention", "10d") as service:
+            service.says("Reading")
+            began = time.perf_counter()
+            while (counts := service.metrics())["transactions"] < SERVED:
+                time.sleep(0.25)
+            print(
+                f"serve after {start / 1e6:.0f} million: {SERVED / (time.perf_counter() - began):,.0f} a second,"
+                f" {peak_megabytes(service.process.pid)} MB at most;"
+                f" {counts['labels_learned']:,.0f} of {len(frauds):,} labels learned, {counts['matured']:,.0f} matured"
+            )
+
+
+if __name__ == "__main__":
+    for rows in (20_000_000, REPORTED):
+        with tempfile.TemporaryDirectory() as state:
+            soak(Path(state), rows)
+            serve(Path(state), rows)
