@@ -90,7 +90,7 @@ def serve(folder: Path, start: int) -> None:
 
 
 if __name__ == "__main__":
-    for rows in (20_000_000, REPORTED):
+    for rows in (30_000_000, REPORTED):
         with tempfile.TemporaryDirectory() as state:
             soak(Path(state), rows)
             serve(Path(state), rows)

@@ -1,6 +1,6 @@
 """Tables as dataclasses of equally long numpy arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Generic, Self, TypeVar
 
@@ -8,6 +8,7 @@ import numpy as np
 
 # Of an empty table's columns. All others are floats.
 _KINDS = {"key": np.uint64, "status": np.int8, "previous": np.int8, "before": np.int64, "place": np.int64}
+_MOVED = 2_048  # rows at once, so that no second copy of a table is needed
 
 
 def widen(matrix: np.ndarray, width: int) -> np.ndarray:
@@ -21,6 +22,16 @@ def widen(matrix: np.ndarray, width: int) -> np.ndarray:
 
 def _positions(rows: np.ndarray) -> np.ndarray:
     return rows.nonzero()[0] if rows.dtype == bool else rows
+
+
+def compact(arrays: Iterable[np.ndarray], rows: np.ndarray) -> int:
+    """Move these rows, given as a mask or in rising order, to the front of each array. Returns how many."""
+    at = _positions(rows)
+    for array in arrays:
+        for start in range(0, len(at), _MOVED):
+            moved = array.take(at[start : start + _MOVED], axis=0)
+            array[start : start + len(moved)] = moved
+    return len(at)
 
 
 @dataclass
@@ -89,10 +100,7 @@ class Buffer(Generic[C]):
         self.rows = self._room[:end]
 
     def keep(self, rows: np.ndarray) -> None:
-        at = _positions(rows)
-        for column in vars(self._room).values():
-            column[: len(at)] = column.take(at, axis=0)
-        self.rows = self._room[: len(at)]
+        self.rows = self._room[: compact(vars(self._room).values(), rows)]
 
     def __reduce__(self) -> tuple[type, tuple[C]]:
         return Buffer, (self.rows,)  # a copy of a view would no longer be a view

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stream_icll.columns import compact
 from stream_icll.jit import jit
 from stream_icll.plain import Plain
 
@@ -80,7 +81,7 @@ class Table:
         return rows.reshape(keys.shape)
 
     def keep(self, rows: np.ndarray) -> None:
-        self._rebuild(self._keys[: self.size][rows], self.values[: self.size][rows])
+        self._reindex(compact([self._keys, self.values], rows))
 
     def evict(self, limit: int) -> None:
         """Once over the limit, drop the longest idle rows, with enough to spare that it happens rarely."""
@@ -96,8 +97,12 @@ class Table:
 
     def _rebuild(self, keys: np.ndarray, values: np.ndarray, spare: int = 0) -> None:
         capacity = (len(keys) + spare) * 3 // 2 + 16
-        self._slots = np.full(1 << (capacity * 3 // 2).bit_length(), NO_ROW, np.int32)
+        self._slots = np.empty(1 << (capacity * 3 // 2).bit_length(), np.int32)
         self._keys = np.zeros(capacity, np.uint64)
         self.values = np.zeros((capacity, len(self._blank)), self._blank.dtype)
-        self.values[: len(keys)] = values
-        self.size = _probe(self._slots, self._keys, 0, keys, True)[1]
+        self._keys[: len(keys)], self.values[: len(keys)] = keys, values
+        self._reindex(len(keys))
+
+    def _reindex(self, size: int) -> None:
+        self._slots[:] = NO_ROW
+        self.size = _probe(self._slots, self._keys, 0, self._keys[:size], True)[1]
