@@ -46,7 +46,7 @@ def kills() -> None:
         for _ in range(30):
             with rig.Serving(*where) as service:
                 service.says("Reading")
-                time.sleep(rng.uniform(0, 1.1))
+                time.sleep(rng.uniform(0, 0.6))
         with rig.Serving(*where) as service:
             service.says("Reading")
             print(

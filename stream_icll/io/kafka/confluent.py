@@ -8,7 +8,7 @@ from typing import Any
 
 from stream_icll.errors import BrokerError, UserError
 from stream_icll.io.kafka import seam
-from stream_icll.io.kafka.seam import MOST_POLLED, TIMEOUT, Headers, Partition, Record
+from stream_icll.io.kafka.seam import MOST_POLLED, TIMEOUT, Headers, Outgoing, Partition, Record
 from stream_icll.settings import KafkaSettings
 
 try:
@@ -153,12 +153,7 @@ class ConfluentSender:
     def _delivered(self, error: KafkaError | None, _message: object) -> None:
         self._error = self._error or error
 
-    def send(
-        self,
-        topic: str,
-        messages: Iterable[tuple[int, bytes | None, bytes | None]],
-        headers: Headers | None = None,
-    ) -> None:
+    def send(self, topic: str, messages: Iterable[Outgoing], headers: Headers | None = None) -> None:
         produce, delivered = self._producer.produce, self._delivered
         with _explained(f"Writing to {topic} failed"):
             for partition, key, value in messages:

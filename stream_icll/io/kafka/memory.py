@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from threading import Condition
 
-from stream_icll.io.kafka.seam import MOST_POLLED, Headers, Partition, Record
+from stream_icll.io.kafka.seam import MOST_POLLED, Headers, Outgoing, Partition, Record
 
 KEPT = 200_000  # records of a topic, as a broker's retention would have it
 
@@ -38,12 +38,7 @@ class MemoryBroker:
         with self.arrival:
             return list(islice(reversed(self.topics[topic]), self.end(topic) - start))[::-1][:most]
 
-    def send(
-        self,
-        topic: str,
-        messages: Iterable[tuple[int, bytes | None, bytes | None]],
-        headers: Headers | None = None,
-    ) -> None:
+    def send(self, topic: str, messages: Iterable[Outgoing], headers: Headers | None = None) -> None:
         with self.arrival:
             self.topics[topic] += [
                 (at, key, value) for at, (_, key, value) in enumerate(messages, self.end(topic))

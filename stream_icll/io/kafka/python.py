@@ -19,7 +19,7 @@ from kafka import (
 
 from stream_icll.errors import BrokerError, UserError
 from stream_icll.io.kafka import seam
-from stream_icll.io.kafka.seam import MOST_POLLED, TIMEOUT, Headers, Partition, Record
+from stream_icll.io.kafka.seam import MOST_POLLED, TIMEOUT, Headers, Outgoing, Partition, Record
 from stream_icll.settings import KafkaSettings
 
 _CONSUMER = {"auto_offset_reset": "earliest", "isolation_level": "read_committed", "fetch_max_wait_ms": 250}
@@ -167,12 +167,7 @@ class PythonSender:
         self._producer = producer
         self._sent: list[Any] = []
 
-    def send(
-        self,
-        topic: str,
-        messages: Iterable[tuple[int, bytes | None, bytes | None]],
-        headers: Headers | None = None,
-    ) -> None:
+    def send(self, topic: str, messages: Iterable[Outgoing], headers: Headers | None = None) -> None:
         send = self._producer.send
         with _explained(f"Writing to {topic} failed"):
             self._sent += [send(topic, value, key, headers, partition) for partition, key, value in messages]

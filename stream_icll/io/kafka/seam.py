@@ -9,6 +9,7 @@ from stream_icll.settings import KafkaSettings
 
 Partition = tuple[str, int]
 Record = tuple[int, bytes | None, bytes | None]  # offset, key, value
+Outgoing = tuple[int, bytes | None, bytes | None]  # partition, key, value
 Headers = list[tuple[str, bytes]]
 
 TIMEOUT = 5.0  # seconds that a broker has to answer a question
@@ -42,13 +43,8 @@ class Source(Protocol):
 
 
 class Sender(Protocol):
-    def send(
-        self,
-        topic: str,
-        messages: Iterable[tuple[int, bytes | None, bytes | None]],
-        headers: Headers | None = None,
-    ) -> None:
-        """Each message is its partition, key and value."""
+    def send(self, topic: str, messages: Iterable[Outgoing], headers: Headers | None = None) -> None:
+        """Without waiting: `flush` does that."""
 
     def flush(self, timeout: float) -> bool:
         """Whether the broker has acknowledged all that was sent."""
