@@ -40,10 +40,8 @@ class Readings(dict[str, tuple[float, int]]):
     def __missing__(self, text: str) -> tuple[float, int]:
         if len(self) >= self._room:
             self.clear()
-        number = read_text(text.strip())
-        self[text] = (
-            (nan, _CELLS.hash(self._column, [text.strip()]).item()) if number is None else (number, 0)
-        )
+        number = read_text(bare := text.strip())
+        self[text] = (nan, _CELLS.hash(self._column, [bare]).item()) if number is None else (number, 0)
         return self[text]
 
 
@@ -69,7 +67,7 @@ class RowEncoder:
     def read_one(self, x: Mapping[Any, Any]) -> Block:
         """A block of one row, whose arrays have one dimension."""
         cells: list[Any] = list(map(x.get, self._keys))
-        if not any(self._readings):  # no text so far
+        if str not in map(type, cells):
             with suppress(TypeError, OverflowError):
                 return Block(*read_numbers(np.frombuffer(array("d", cells)), self._salts))
         words = np.zeros(len(cells), np.uint64)
@@ -84,9 +82,8 @@ class RowEncoder:
             frame = frame.reindex(columns=list(self._keys))
         values, words = np.empty(frame.shape), np.zeros(frame.shape, np.uint64)
         numeric = np.array([dtype.kind in "biuf" for dtype in frame.dtypes], bool)
-        values[:, numeric] = (frame if numeric.all() else frame.iloc[:, numeric]).to_numpy(
-            float, na_value=nan
-        )
+        quantities = frame if numeric.all() else frame.iloc[:, numeric]
+        values[:, numeric] = quantities.to_numpy(float, na_value=nan)
         for at in np.flatnonzero(~numeric):
             rows, distinct = frame.iloc[:, at].array.factorize()
             texts = [*map(str, distinct.to_numpy(object)), ""]
