@@ -6,7 +6,6 @@ import numpy as np
 
 from stream_icll.engine.ledger import Ledger
 from stream_icll.engine.records import Changes, Entries, Labels, Status
-from stream_icll.features.hashing import scramble
 from stream_icll.features.table import locate
 from stream_icll.jit import jit
 
@@ -32,11 +31,6 @@ def _resolve(
     return previous, previous_known, changed
 
 
-def _hashed(entries: Entries) -> np.ndarray:
-    """Their places, which unlike their keys are unique."""
-    return scramble(entries.place.view(np.uint64), 0)
-
-
 def settle(
     ledger: Ledger, labels: Labels, then: float, now: float, maturity: float, events: Counter[str]
 ) -> Changes:
@@ -51,10 +45,10 @@ def settle(
 
     entries, overdue = labelled, ledger.waiting(now - maturity, MOST)
     if len(overdue):
-        entries = Entries.concat([labelled, overdue[locate(_hashed(overdue), _hashed(labelled)) < 0]])
+        entries = Entries.concat([labelled, overdue[locate(overdue.place, labelled.place) < 0]])
         silence = Labels(overdue.key, overdue.time + maturity, np.full(len(overdue), MATURED, np.int8))
         labels = Labels.concat([labels, silence])
-        at = np.append(at, locate(_hashed(overdue), _hashed(entries)))
+        at = np.append(at, locate(overdue.place, entries.place))
     if not len(labels):
         return Changes.empty()
 

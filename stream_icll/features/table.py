@@ -3,6 +3,7 @@
 import numpy as np
 
 from stream_icll.columns import compact
+from stream_icll.features.hashing import scramble
 from stream_icll.jit import jit
 from stream_icll.plain import Plain
 
@@ -44,12 +45,16 @@ def _probe(
 
 
 @jit
-def locate(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Where each key last occurs, or NO_ROW."""
+def _locate(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     slots = np.full(4 << int(np.log2(len(among) + 1)), NO_ROW, np.int32)
     for row, key in enumerate(among):
         slots[_slot_of(slots, among, key)] = row
     return np.array([slots[_slot_of(slots, among, key)] for key in keys], np.int64)
+
+
+def locate(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Where each key last occurs, or NO_ROW. Keys are any whole numbers: scrambled, consecutive ones do not clump."""
+    return _locate(scramble(keys.astype(np.uint64), 0), scramble(among.astype(np.uint64), 0))
 
 
 class Table:

@@ -9,7 +9,7 @@ import numpy as np
 from stream_icll.columns import Columns
 from stream_icll.engine.records import Details, Entries, Status
 from stream_icll.errors import Outdated
-from stream_icll.features.table import NO_ROW, Table
+from stream_icll.features.table import NO_ROW, locate
 from stream_icll.state.database import Database
 
 SIZE = 32  # most transactions in a block; a place is its block's number times this, plus its position there
@@ -85,9 +85,7 @@ class Blocks:
 
     def find(self, keys: np.ndarray, numbers: np.ndarray) -> Entries:
         """The entries of these blocks that have one of these keys."""
-        wanted = Table(blank=np.zeros(1, np.int8))
-        wanted.add(keys)
-        return self._entries(numbers, lambda heads: wanted.find(heads["key"]) != NO_ROW)
+        return self._entries(numbers, lambda heads: locate(heads["key"], keys) != NO_ROW)
 
     def waiting(self, before: float, most: int) -> Entries:
         query = "SELECT number FROM blocks WHERE waiting < ? ORDER BY waiting LIMIT ?"

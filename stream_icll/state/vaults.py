@@ -16,7 +16,7 @@ class Vault(Protocol):
         """Durable once it returns."""
 
     def read(self, name: str) -> bytes:
-        """Raises `OSError` if there is none to be had."""
+        """One that is gone reads as empty, or raises `OSError`."""
 
     def sweep(self, kept: Set[str]) -> None:
         """Delete the others."""
