@@ -10,6 +10,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from stream_icll.durations import DAY
 from stream_icll.engine import model
 from stream_icll.engine.delays import Delays
+from stream_icll.errors import UserError
 from stream_icll.offline.figures import ranking_figures
 from stream_icll.settings import AlertSettings, Roles
 from stream_icll.simulator import ROLES, START
@@ -117,6 +118,16 @@ def test_id_label_and_time_are_never_features(payments, tmp_path):
         "category",
         "channel",
     }
+
+
+def test_a_fraud_whose_features_were_not_held_is_refused_rather_than_given_anothers(
+    payments, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("stream_icll.io.files.reader.CHUNK_ROWS", 500)
+    copy = payments[499:500].assign(fraud=1)
+    rows = pd.concat([payments[:499], copy.assign(fraud=0), copy, payments[500:3_000]])
+    with pytest.raises(UserError, match="An id occurs twice"):
+        backtest(rows, tmp_path)
 
 
 def test_the_window_and_the_histories_are_bounded(payments, tmp_path):

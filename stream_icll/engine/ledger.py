@@ -8,8 +8,9 @@ import numpy as np
 
 from stream_icll.columns import Buffer
 from stream_icll.engine.records import Details, Entries, Labels, Status
+from stream_icll.errors import UserError
 from stream_icll.features.featurizer import Column
-from stream_icll.features.table import NO_ROW, Table
+from stream_icll.features.table import NO_ROW, Table, locate
 
 
 class Ledger(Protocol):
@@ -80,7 +81,12 @@ class MemoryLedger:
 
     def details(self, entries: Entries) -> Details:
         held = self._details.rows
-        return held[np.searchsorted(held.place, entries.place)]
+        if ((at := locate(entries.place, held.place)) == NO_ROW).any():
+            raise UserError(
+                "An id occurs twice, and only its later row is labelled fraud;"
+                " give each transaction one row and an id of its own"
+            )
+        return held[at]
 
     def waiting(self, before: float, most: int) -> Entries:
         rows, start = self._entries.rows, max(0, self._rows(self._settled))
