@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from threading import Event
 
 from stream_icll.errors import BrokerError, Outdated, Setback
-from stream_icll.io.avro import AvroReader
 from stream_icll.io.kafka import Client
 from stream_icll.io.messages import Decoder
+from stream_icll.io.registry import RegistryReader
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.vitals import Vitals
 from stream_icll.service.outbox import Outbox
@@ -63,8 +63,8 @@ class Service:
                 [*inputs, kafka.scores_topic, kafka.dead_letters_topic, kafka.drift_topic]
             )
             self.alerts.check_roles(durable.cells.roles)
-            avro = AvroReader(kafka.schema_registry) if kafka.schema_registry else None
-            decoder = Decoder(durable.cells, kafka.max_message_bytes, avro)
+            registry = RegistryReader(kafka.schema_registry) if kafka.schema_registry else None
+            decoder = Decoder(durable.cells, kafka.max_message_bytes, registry)
             outbox = Outbox(
                 stack.enter_context(closing(self.client.sender())), kafka, durable.cells.roles, partitions
             )

@@ -17,7 +17,7 @@ from stream_icll.io.messages import Unreadable
 FORGET_UNKNOWN = 60.0  # seconds
 
 
-class AvroReader:
+class RegistryReader:
     def __init__(self, url: str) -> None:
         try:
             import fastavro

@@ -9,7 +9,7 @@ import fastavro
 import pytest
 
 from stream_icll.errors import BrokerError
-from stream_icll.io.avro import AvroReader
+from stream_icll.io.registry import RegistryReader
 from stream_icll.settings import KafkaSettings, Roles, StateSettings
 from tests.streams import InProcess
 
@@ -62,5 +62,5 @@ def test_avro_is_the_same_transaction_as_its_json(registry, tmp_path):
 
 def test_a_failing_registry_is_a_setback_that_names_no_password(registry):
     with pytest.raises(BrokerError, match="401") as failure:
-        AvroReader(f"http://user:hunter2@{registry}")(framed(7))
+        RegistryReader(f"http://user:hunter2@{registry}")(framed(7))
     assert "hunter2" not in str(failure.value)
