@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 import numpy as np
@@ -18,18 +18,45 @@ from stream_icll.features.featurizer import MAX_COLUMNS
 from stream_icll.features.hashing import hash_ids
 from stream_icll.io.values import BLANK, UNREADABLE, parse_amounts, parse_labels, parse_times
 
-MAX_DEPTH, MAX_ID_LENGTH = 8, 256
+MAX_DEPTH = 8
+MAX_ID_LENGTH = 256
+MAX_PREFIX_LENGTH = 1_000  # a nested object's name is copied into each of its fields'
 LATEST = 1e13  # seconds; no stream's clock gets there
 
 Fields = dict[str, Any]
+SchemaHeaders = Sequence[bytes | None] | None  # each record's `__value_schema_id` header
 
 
 class Unreadable(Exception):
-    pass
+    """Why a message is a dead letter."""
+
+
+class Framed(NamedTuple):
+    """A message that names its schema: in `header` or, without one, at the start of `value`."""
+
+    value: bytes
+    header: bytes | None
+
+
+class FramedReader(Protocol):
+    """What `Decoder` needs of a schema registry's reader."""
+
+    def read(self, messages: Sequence[Framed], plain: int) -> list[Fields | Unreadable]: ...
+
+
+def _flat(fields: Fields | Unreadable) -> Fields | Unreadable:
+    if isinstance(fields, Unreadable) or not {dict, list} & set(map(type, fields.values())):
+        return fields
+    try:
+        return _flatten(fields)
+    except Unreadable as reason:
+        return Unreadable(*reason.args)  # without the traceback, which holds the message
 
 
 def _flatten(fields: Fields, prefix: str = "", depth: int = 1) -> Fields:
     """Nested objects become dotted names, and a list becomes one category."""
+    if len(prefix) > MAX_PREFIX_LENGTH:
+        raise Unreadable(f"a nested object's name is longer than {MAX_PREFIX_LENGTH} characters")
     flat: Fields = {}
     for name, value in fields.items():
         if isinstance(value, dict | list) and _depth(value, MAX_DEPTH - depth) + depth > MAX_DEPTH:
@@ -37,7 +64,7 @@ def _flatten(fields: Fields, prefix: str = "", depth: int = 1) -> Fields:
         if isinstance(value, dict):
             flat |= _flatten(value, f"{prefix}{name}.", depth + 1)
         else:
-            flat[prefix + name] = json.dumps(value, default=str) if isinstance(value, list) else value
+            flat[prefix + name] = json.dumps(value) if isinstance(value, list) else value
     return flat
 
 
@@ -52,7 +79,7 @@ _decode = msgspec.json.Decoder().decode
 _decode_flat = msgspec.json.Decoder(dict[str, str | int | float | bool | None]).decode
 
 
-def _parse_json(value: bytes) -> Any:
+def parse_json(value: bytes) -> Any:
     try:
         try:
             return _decode(value)
@@ -90,6 +117,8 @@ def _lengths(values: Sequence[Any]) -> np.ndarray:
 
 @dataclass
 class Parsed:
+    """A batch of messages, with the id and time of each."""
+
     content: list[Any]  # a transaction's fields or a label's status; `Unreadable` if it cannot be used
     ids: list[str]
     time: np.ndarray  # NaN where there is none
@@ -101,42 +130,53 @@ class Parsed:
 
 
 class Decoder:
-    def __init__(self, cells: Cells, max_bytes: int, avro: Callable[[bytes], Any] | None = None) -> None:
-        self._cells, self._roles, self._max_bytes, self._avro = cells, cells.roles, max_bytes, avro
-        roles = self._roles
+    """Parses a topic's messages, and makes the detector's batches of the readable ones."""
+
+    def __init__(self, cells: Cells, max_bytes: int, registry: FramedReader | None = None) -> None:
+        self._cells = cells
+        self._max_bytes = max_bytes
+        self._registry = registry
+        self._roles = roles = cells.roles
         self._no_features = {roles.id_field, *roles.time_fields, roles.label, *roles.ignore} - {*roles.entity}
 
-    def _object(self, value: bytes | None) -> Fields | Unreadable:
+    def _object(self, value: bytes | None, header: bytes | None) -> Fields | Framed | Unreadable:
+        """A JSON object needs no schema, so it is read as it is even if a header names one."""
+        if not value:
+            return Unreadable("empty (a tombstone)")
+        if len(value) > self._max_bytes:
+            return Unreadable(f"larger than {self._max_bytes} bytes")
+        if value[0] == 0:
+            return Framed(value, header)
         try:
-            if not value:
-                raise Unreadable("empty (a tombstone)")
-            if len(value) > self._max_bytes:
-                raise Unreadable(f"larger than {self._max_bytes} bytes")
-            if value[0] != 0:
-                fields = _parse_json(value)
-            elif self._avro:
-                fields = self._avro(value)
-            else:
-                raise Unreadable("not valid JSON; if it is Avro, give --schema-registry")
+            fields = parse_json(value)
             if type(fields) is not dict:
                 raise Unreadable("not an object")
-            return _flatten(fields) if {dict, list} & set(map(type, fields.values())) else fields
         except Unreadable as reason:
-            return reason.with_traceback(None)
+            return Unreadable(*reason.args) if header is None else Framed(value, header)
+        return _flat(fields)
 
-    def _objects(self, values: Sequence[Any]) -> tuple[list[Any], list[Fields]]:
+    def _read_framed(self, messages: Sequence[Framed], plain: int) -> list[Fields | Unreadable]:
+        if self._registry is None:
+            return [Unreadable("not valid JSON; if it has a schema, give --schema-registry")] * len(messages)
+        return list(map(_flat, self._registry.read(messages, plain)))
+
+    def _objects(self, values: Sequence[Any], headers: SchemaHeaders) -> tuple[list[Any], list[Fields]]:
         """Each message's fields or why it has none; and the same with no fields in place of a reason."""
         with suppress(TypeError, ValueError, msgspec.DecodeError):  # most batches hold only flat JSON objects
             if max(map(len, values)) <= self._max_bytes:
                 objects = list(map(_decode_flat, values))
                 return objects.copy(), objects
-        content = list(map(self._object, values))
+        content: list[Any] = list(map(self._object, values, repeat(None) if headers is None else headers))
+        if framed := {row: each for row, each in enumerate(content) if type(each) is Framed}:
+            plain = sum(type(each) is dict for each in content)
+            for row, fields in zip(framed, self._read_framed(list(framed.values()), plain), strict=True):
+                content[row] = fields
         return content, [each if type(each) is dict else {} for each in content]
 
     def _parse(
-        self, values: Sequence[bytes | None], id_name: str, time_names: Sequence[str]
+        self, values: Sequence[bytes | None], headers: SchemaHeaders, id_name: str, time_names: Sequence[str]
     ) -> tuple[Parsed, list[Fields]]:
-        content, objects = self._objects(values)
+        content, objects = self._objects(values, headers)
         first, *rest = (_column(_cells(objects, name)) for name in time_names)
         time = parse_times([first, *rest], self._roles)
         if rest:  # the first may hold the whole time, as `replay` sends it
@@ -152,14 +192,16 @@ class Decoder:
         parsed.refuse(lengths > MAX_ID_LENGTH, f"an id longer than {MAX_ID_LENGTH} characters")
         return parsed, objects
 
-    def parse_transactions(self, values: Sequence[bytes | None]) -> Parsed:
+    def parse_transactions(
+        self, values: Sequence[bytes | None], schema_headers: SchemaHeaders = None
+    ) -> Parsed:
         names = self._roles.time_fields
-        parsed, _ = self._parse(values, self._roles.id_field, names)
+        parsed, _ = self._parse(values, schema_headers, self._roles.id_field, names)
         parsed.refuse(np.isnan(parsed.time), f"no readable time in {' and '.join(map(repr, names))}")
         return parsed
 
-    def parse_labels(self, values: Sequence[bytes | None]) -> Parsed:
-        parsed, objects = self._parse(values, "id", ["time"])
+    def parse_labels(self, values: Sequence[bytes | None], schema_headers: SchemaHeaders = None) -> Parsed:
+        parsed, objects = self._parse(values, schema_headers, "id", ["time"])
         said = _cells(objects, "label")
         status = parse_labels(_column(said), self._roles.fraud_value)
         if bool in set(map(type, said)):  # true is fraud, whatever the --fraud-value
