@@ -204,6 +204,15 @@ BIG = 10**18 + 1
 FIXED = {"type": "fixed", "name": "Fixed", "size": 16}
 
 
+@pytest.mark.parametrize("neighbour", [10**19, 1.5, "text"])
+def test_a_long_decimal_feature_reads_the_same_whatever_shares_its_batch(registry, neighbour):
+    schema = payment(reference=decimal(20, 0))
+    registry.add(7, schema)
+    value = avro(7, schema, reference=Decimal(BIG))
+    other = json.dumps({"id": 2, "time": 5, "reference": neighbour}).encode()
+    assert read(registry, value, other).digest[0] == read(registry, value).digest[0]
+
+
 @pytest.mark.parametrize(
     ("kind", "body", "twin"),
     [

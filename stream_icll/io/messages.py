@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, repeat
@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_icll.engine.records import Labels, Status
-from stream_icll.features.cells import Cells, Transactions, canonical
+from stream_icll.features.cells import LARGEST, Cells, Transactions, canonical
 from stream_icll.features.featurizer import MAX_COLUMNS
 from stream_icll.features.hashing import hash_ids
 from stream_icll.io.values import BLANK, UNREADABLE, parse_amounts, parse_labels, parse_times
@@ -96,7 +96,7 @@ def parse_json(value: bytes) -> Any:
         raise Unreadable("not valid JSON") from None
 
 
-def _column(values: list[Any]) -> pa.Array:
+def _column(values: list[Any], spell: Callable[[Any], str] = str) -> pa.Array:
     """Numbers or text, whatever the mix of types."""
     try:
         column = pa.array(values)
@@ -104,7 +104,12 @@ def _column(values: list[Any]) -> pa.Array:
             return column
     except (pa.ArrowException, OverflowError, TypeError):
         pass
-    return pa.array([None if value is None else str(value) for value in values], pa.string())
+    return pa.array([None if value is None else spell(value) for value in values], pa.string())
+
+
+def _spell_feature(value: Any) -> str:
+    """A number too large for a quantity is missing among numbers, so it must not be a category among texts."""
+    return "" if type(value) is not str and abs(value) >= LARGEST else str(value)
 
 
 def _cells(rows: Sequence[Fields], name: str) -> list[Any]:
@@ -230,7 +235,7 @@ class Decoder:
             if name in self._roles.entity:
                 columns[name] = pa.array(canonical(values), pa.string())
             else:
-                column = _column(values)
+                column = _column(values, _spell_feature)
                 columns[name] = pa.array(parse_amounts(column)) if name == self._roles.amount else column
         return self._cells.read(ids, time, columns)
 
