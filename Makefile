@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/stream-icll demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -rfEs
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -29,6 +29,7 @@ bench-quality: .venv/bench
 	$(BIN)/python -m benchmarks.drift
 
 bench-endurance: .venv/bench
+	$(BIN)/python -m benchmarks.cluster
 	$(BIN)/python -m benchmarks.endurance
 	$(BIN)/python -m benchmarks.soak
 

@@ -14,7 +14,7 @@ x-detector: &detector
 
 services:
   kafka:
-    image: apache/kafka:4.1.0
+    image: apache/kafka:4.2.1
     ports: ["127.0.0.1:9092:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]
     environment:

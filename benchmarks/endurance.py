@@ -1,4 +1,4 @@
-"""Kills, a full disk, and several workers."""
+"""A real stream end to end, kills, a full disk, and several workers."""
 
 import json
 import random
@@ -38,9 +38,27 @@ def finish(cluster: rig.Cluster, service: rig.Serving, rows: pd.DataFrame, state
     assert learned == sent, sent
 
 
+def end_to_end() -> None:
+    """creditcard through `replay`, Apache Kafka and `serve`, beside its backtest."""
+    stream = STREAMS["creditcard"]
+    count = len(stream.read()[0])
+    tested = judge(stream, backtest(stream).scores)["average_precision"]
+    for client in ("kafka-python", "confluent"):
+        with rig.apache_kafka() as cluster, tempfile.TemporaryDirectory() as folder:
+            kafka = ["--bootstrap", cluster.address, "--partitions", 4, "--client", client]
+            rig.run("replay", stream.path, *kafka, *flags(stream), check=True, timeout=600)
+            with rig.Serving(*kafka, *stream.flags(), "--state-dir", folder) as service:
+                service.reaches("transactions", count, 600)
+                scores = pd.DataFrame(cluster.scores("scores", count))
+        row_numbers = scores.id.str.rpartition("-")[2].astype(int)
+        served = judge(stream, scores.assign(id=row_numbers))["average_precision"]
+        print(f"creditcard, {client}: average precision {served:.3f}; its backtest has {tested:.3f}")
+        assert abs(served - tested) < 0.02
+
+
 def kills() -> None:
     rng = random.Random(0)
-    with rig.noida() as cluster, tempfile.TemporaryDirectory() as folder:
+    with rig.apache_kafka() as cluster, tempfile.TemporaryDirectory() as folder:
         rows, where = loaded(cluster, folder, 30)
         where += ["--state-dir", Path(folder, "state"), "--kafka-option", "group_instance_id=only"]
         for _ in range(30):
@@ -57,7 +75,7 @@ def kills() -> None:
 
 def full_disk() -> None:
     """Needs root, to mount a small file system."""
-    with rig.noida() as cluster, tempfile.TemporaryDirectory() as folder:
+    with rig.apache_kafka() as cluster, tempfile.TemporaryDirectory() as folder:
         rows, where = loaded(cluster, folder, 15)
         (state := Path(folder, "state")).mkdir()
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "none", state], check=True)
@@ -75,9 +93,9 @@ def workers() -> None:
     """Two workers on handbook; a third of the way in, one is killed and another added."""
     stream = STREAMS["handbook"]
     count = len(stream.read()[0])
-    with rig.tansu() as cluster, rig.postgres() as url, ExitStack() as stack:
+    with rig.apache_kafka() as cluster, rig.postgres() as url, ExitStack() as stack:
         kafka = ["--bootstrap", cluster.address, "--partitions", 4, "--client", "confluent"]
-        rig.run("replay", stream.path, *kafka, *flags(stream), check=True)
+        rig.run("replay", stream.path, *kafka, *flags(stream), check=True, timeout=600)
         command, start = [*kafka, *stream.flags(), *rig.QUICK_GROUP, "--state-url", url], time.monotonic()
         doomed, survivor = (stack.enter_context(rig.Serving(*command)) for _ in range(2))
         doomed.reaches("transactions", count // 6, 600)
@@ -110,6 +128,6 @@ def workers() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (kills, full_disk, workers)}
+    parts = {part.__name__: part for part in (end_to_end, kills, full_disk, workers)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -101,11 +101,8 @@ def serve(name: str, rows: pd.DataFrame, sent: list) -> float:
     split = [i for i, (topic, _, _) in enumerate(sent) if topic == "transactions"][BACKLOG]
     quix = name == "quix"
     out = "quix-scores" if quix else "scores"
-    with rig.tansu() as cluster, tempfile.TemporaryDirectory() as folder:
-        cluster.create(
-            ["merged", "transactions", "labels", out],
-            configs={"retention.ms": "604800000", "retention.bytes": "-1"},
-        )
+    with rig.apache_kafka() as cluster, tempfile.TemporaryDirectory() as folder:
+        cluster.create(["merged", "transactions", "labels", out])
         send(cluster, sent[:split], quix)
         with started(name, cluster, folder) as (process, service):
             cluster.wait_for(out, BACKLOG, process)
@@ -158,7 +155,7 @@ def restart(name: str, cluster: rig.Cluster, folder: str, last: dict) -> None:
 def replay(path: Path, rows: int) -> None:
     """Both send the same transactions and labels."""
     stream = replace(STREAMS["handbook"], path=path)
-    with rig.tansu() as cluster:
+    with rig.apache_kafka() as cluster:
         start = time.perf_counter()
         rig.run("replay", path, "--bootstrap", cluster.address, *flags(stream), check=True)
         ours, start = time.perf_counter() - start, time.perf_counter()

@@ -36,7 +36,7 @@ def peak_megabytes(process: int | str = "self") -> int:
 
 
 def soak(folder: Path, rows: int) -> None:
-    """Through the service's detector and SQLite, without Kafka, whose test broker could not hold it all."""
+    """Through the service's detector and SQLite, without Kafka."""
     settings, late = ModelSettings(maturity=10 * DAY, retention=10 * DAY), []
     with open_store(StateSettings(state_dir=folder)) as store:
         durable, began = Durable(store, ROLES, settings, AlertSettings(), None), time.perf_counter()
@@ -69,8 +69,8 @@ def serve(folder: Path, start: int) -> None:
         *(traffic(at - A_DAY, STEP) for at in range(start, start + SERVED, STEP)), strict=True
     )
     frauds = pa.concat_tables(earlier).filter(np.concatenate(fraud)).to_pylist()
-    with rig.tansu() as cluster:
-        cluster.create(["transactions", "labels"], configs={"retention.bytes": "-1"})
+    with rig.apache_kafka() as cluster:
+        cluster.create(["transactions", "labels"])
         cluster.send(
             "labels", [{"id": each["id"], "label": 1, "time": each["time"] + DAY} for each in frauds]
         )

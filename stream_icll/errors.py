@@ -10,9 +10,13 @@ class Outdated(Setback):
     """What is in memory can no longer be carried forward, and has to be recovered anew."""
 
 
+class Reconnect(Setback):
+    """The topics or their offsets have changed, and the service has to connect anew to follow them."""
+
+
 class StorageError(Setback):
-    pass
+    """The state's database or disk has failed."""
 
 
 class BrokerError(Setback):
-    pass
+    """Kafka or the schema registry has failed, or refuses."""

@@ -137,9 +137,9 @@ class KafkaSettings:
     dead_letters_topic: str = setting("dead-letters", "Where unreadable messages go.", "TOPIC")
     drift_topic: str = setting("drift", "Where incidents go.", "TOPIC")
     partitions: int = setting(1, "Partitions of each topic that has to be created.", min=1)
-    schema_registry: str | None = setting(None, "Schema registry for Avro messages.", "URL")
+    schema_registry: str | None = setting(None, "Schema registry for Avro and JSON Schema messages.", "URL")
     skip_lost_offsets: bool = setting(
-        False, "Go on although Kafka has dropped records that were not yet read."
+        False, "Go on although unread records are gone, or the topic or cluster is another."
     )
     max_message_bytes: int = setting(65_536, "Larger messages are dead-lettered.", min=1)
 

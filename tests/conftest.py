@@ -1,39 +1,60 @@
 import os
 import secrets
-from dataclasses import dataclass
 
 import pytest
 
 from tests import rig, streams
+from tests.deployment import Deployment, Topics
+from tests.rig import brokers
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI a skip is a failure: it would mean that a program went missing, and its tests with it."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"Nothing may skip in CI. {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture(scope="session")
-def cluster():
+def java():
+    if not brokers.is_available():
+        pytest.skip(brokers.INSTALL)
+
+
+@pytest.fixture(scope="session")
+def cluster(request):
+    """Shared by the tests that leave a cluster as they found it."""
     if address := os.environ.get("STREAM_ICLL_TEST_BOOTSTRAP"):
         yield rig.Cluster(address)
-    else:
-        with rig.tansu() as started:
-            yield started
+        return
+    request.getfixturevalue("java")
+    with rig.apache_kafka() as started:
+        yield started
 
 
-@dataclass
-class Topics:
-    """Names that no other test uses, so that tests can share a cluster."""
+@pytest.fixture
+def own_cluster(java):
+    """For a test that needs the default topic names, or harms its broker."""
+    with rig.apache_kafka() as started:
+        yield started
 
-    prefix: str
 
-    def __getattr__(self, name):
-        return f"{self.prefix}-{name.replace('_', '-')}"
-
-    def flags(self, cluster):
-        names = ("transactions", "labels", "scores", "dead-letters", "drift")
-        topics = [word for name in names for word in (f"--{name}-topic", getattr(self, name))]
-        return ["--bootstrap", cluster.address, "--group", self.prefix, *topics]
+@pytest.fixture(params=["kafka-python", "confluent"])
+def client(request):
+    return request.param
 
 
 @pytest.fixture
 def topics():
     return Topics(f"test-{secrets.token_hex(4)}")
+
+
+@pytest.fixture
+def deployment(cluster, topics, client, tmp_path, payments):
+    return Deployment(cluster, topics, client, tmp_path / "state", payments)
 
 
 @pytest.fixture(scope="session")

@@ -91,7 +91,7 @@ class WatchedBroker(MemoryBroker):
     idle = False
 
     def all_read(self):
-        return self._position and not any(map(self.lag, self._position))
+        return self._next and not any(self.position(each).lag for each in self._next)
 
     def poll(self, timeout):
         with self.arrival:
@@ -147,4 +147,4 @@ class InProcess:
             return self.broker.idle and self.broker.all_read()
 
     def published(self, topic, start=0):
-        return [json.loads(value) for _, _, value in self.broker.read(topic, start, 10**9)]
+        return [json.loads(value) for _, _, value, _ in self.broker.read(topic, start, 10**9)]

@@ -13,7 +13,7 @@ from stream_icll.durations import DAY
 from stream_icll.engine.clock import Clock
 from stream_icll.features.cells import Cells
 from stream_icll.io.messages import Decoder, Unreadable
-from stream_icll.service.lanes import pace
+from stream_icll.service.buffers import release_times
 from stream_icll.settings import Roles, StateSettings
 from stream_icll.simulator import ROLES
 from tests import streams
@@ -200,4 +200,4 @@ class TestClock:
 
 
 def test_a_stray_or_missing_time_holds_no_partition_up():
-    assert pace(np.array([1, 2, 1e12, 3, np.nan, 4])).tolist() == [1, 2, 3, 3, 4, 4]
+    assert release_times(np.array([1, 2, 1e12, 3, np.nan, 4])).tolist() == [1, 2, 3, 3, 4, 4]

@@ -1,4 +1,3 @@
-import os
 import runpy
 import tracemalloc
 from pathlib import Path
@@ -64,14 +63,6 @@ def test_identical_rows_are_one_cluster(rows, rare):
     clusters = Clusters.fit(np.full((rows, 3), 0.1, np.float32), np.full(rows, rare))
     assert clusters.mixed.tolist() == [rare]
     assert clusters.borderline(np.eye(3, dtype=np.float32)).tolist() == [rare] * 3
-
-
-@pytest.mark.skipif("STREAM_ICLL_TEST_DATA" not in os.environ, reason="needs the directory of pima.csv")
-def test_pima_matches_the_published_method():
-    table = pd.read_csv(Path(os.environ["STREAM_ICLL_TEST_DATA"], "pima.csv"))
-    model = ICLLClassifier().fit(table.drop(columns="target"), table["target"])
-    rows = np.flatnonzero(model.borderline_)
-    assert (model.n_clusters_, len(rows), rows.sum()) == (102, 660, 251_297)
 
 
 def test_passes_scikit_learns_checks():

@@ -9,7 +9,7 @@ import pytest
 from stream_icll.errors import BrokerError, StorageError
 from stream_icll.service import service as service_module
 from stream_icll.settings import StateSettings
-from stream_icll.state import checkpoints, database, durable, journal, ledger, offsets, vaults
+from stream_icll.state import checkpoints, durable, journal, ledger, offsets, sqlite, vaults
 from tests import streams
 from tests.streams import InProcess, WatchedBroker
 
@@ -66,5 +66,5 @@ def test_offsets_never_pass_an_unacknowledged_score(payments, tmp_path, monkeypa
         monkeypatch.setattr(service.broker, "flush", lambda timeout: False)
         service.put("transactions", streams.transactions(payments[100:110]))
         service.until(lambda: service.service.vitals.health() == "no_broker")
-    stored = database.SQLite(tmp_path / "state.sqlite").one("SELECT max(next_offset) FROM partitions")
+    stored = sqlite.SQLite(tmp_path / "state.sqlite").one("SELECT max(next_offset) FROM icll_partitions")
     assert stored == 100 and np.max([0, *service.broker.offsets.values()]) <= 100

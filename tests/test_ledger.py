@@ -74,7 +74,7 @@ def test_it_finds_all_that_it_keeps_through_restarts_and_forgets_the_rest(state,
                     else (Status.MATURED if each[1] < time - MATURITY else Status.WAITING)
                     for each in kept
                 ]
-        assert store.database.one("SELECT count(*) FROM keys") < 1.5 * len(kept) < len(sent) / 3
+        assert store.database.one("SELECT count(*) FROM icll_keys") < 1.5 * len(kept) < len(sent) / 3
 
 
 def test_an_id_reused_within_one_step_is_kept_twice(state, monkeypatch):

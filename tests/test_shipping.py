@@ -22,26 +22,25 @@ def test_the_settings_page_is_current():
     assert (ROOT / "docs/settings.md").read_text() == settings_page.page(), "run make docs"
 
 
-def test_the_walkthrough_runs_as_written(payments, tmp_path):
+def test_the_walkthrough_runs_as_written(own_cluster, payments, tmp_path):
     payments[:6_000].to_csv(tmp_path / "export.csv", index=False)
     payments[6_000:7_000].to_csv(tmp_path / "this-week.csv", index=False)
     commands = re.findall(r"^    stream-icll (.*)", (ROOT / "docs/walkthrough.md").read_text(), re.M)
-    with rig.noida() as cluster:
-        commands = [shlex.split(each.replace("localhost:9092", cluster.address)) for each in commands]
-        at = [command[0] for command in commands].index("serve")
-        for command in commands[:at]:
+    commands = [shlex.split(each.replace("localhost:9092", own_cluster.address)) for each in commands]
+    at = [command[0] for command in commands].index("serve")
+    for command in commands[:at]:
+        run(*command, cwd=tmp_path, check=True)
+    with Serving(*commands[at][1:], cwd=tmp_path) as service:
+        for command in commands[at + 1 :]:
             run(*command, cwd=tmp_path, check=True)
-        with Serving(*commands[at][1:], cwd=tmp_path) as service:
-            for command in commands[at + 1 :]:
-                run(*command, cwd=tmp_path, check=True)
-            scores = cluster.scores("scores", 1_000)
-            assert service.stop() == 0
+        scores = own_cluster.scores("scores", 1_000)
+        assert service.stop() == 0
     assert not any(score["warming_up"] for score in scores) and any(score["alert"] for score in scores)
 
 
 @pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not installed")
 @pytest.mark.parametrize("name", ["detector", "worker"])
-def test_the_compose_commands_work_against_a_local_broker(name, tmp_path, request):
+def test_the_compose_commands_work_against_a_local_broker(java, name, tmp_path, request):
     config = subprocess.check_output(
         ["docker-compose", "--profile", "scale-out", "config", "--format", "json"], cwd=ROOT
     )
@@ -49,7 +48,7 @@ def test_the_compose_commands_work_against_a_local_broker(name, tmp_path, reques
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {
         "127.0.0.1"
     }
-    with rig.tansu() as cluster:
+    with rig.apache_kafka() as cluster:
 
         def local(words):
             return [
@@ -73,17 +72,20 @@ def test_the_compose_commands_work_against_a_local_broker(name, tmp_path, reques
             assert service.metrics()["dead_letters"] == 0
 
 
-def test_the_csv_producer_sends_what_serve_reads_by_default(payments, tmp_path):
+def test_the_csv_producer_sends_what_serve_reads_by_default(own_cluster, payments, tmp_path):
     payments[:50].rename(columns={"id": "transaction_id", "time": "timestamp"}).to_csv(
         tmp_path / "p.csv", index=False
     )
-    with rig.noida() as cluster:
-        subprocess.run(
-            [sys.executable, ROOT / "producers/csv_replay.py", tmp_path / "p.csv", cluster.address],
-            check=True,
-        )
-        with Serving("--bootstrap", cluster.address, "--state-dir", tmp_path):
-            assert [score["id"] for score in cluster.scores("scores", 50)] == payments.id[:50].tolist()
+    subprocess.run(
+        [sys.executable, ROOT / "producers/csv_replay.py", tmp_path / "p.csv", own_cluster.address],
+        check=True,
+    )
+    with Serving("--bootstrap", own_cluster.address, "--state-dir", tmp_path):
+        assert [score["id"] for score in own_cluster.scores("scores", 50)] == payments.id[:50].tolist()
+
+
+def test_the_tests_run_the_compose_files_kafka():
+    assert f"image: apache/kafka:{rig.brokers.VERSION}\n" in (ROOT / "docker-compose.yml").read_text()
 
 
 def test_the_wheel_holds_every_file_of_the_package(tmp_path):

@@ -75,7 +75,9 @@ def test_a_shared_vault_spares_what_is_kept_and_what_another_worker_may_be_about
     with open_store(StateSettings(state_url=database_url)) as store:
         for name in ("kept", "dropped", "young"):
             vault.write(name, [memoryview(b"con"), memoryview(b"tent")])
-        store.database.run("UPDATE vault SET written = now() - interval '1 hour' WHERE name <> 'young'")
+        store.database.run(
+            "UPDATE icll_checkpoint_files SET written = now() - interval '1 hour' WHERE name <> 'young'"
+        )
     vault.sweep({"kept"})
     assert [vault.read(name) for name in ("kept", "dropped", "young")] == [b"content", b"", b"content"]
     vault.sweep(set())
@@ -100,7 +102,7 @@ def test_it_never_starts_afresh_in_silence(folder, payments):
         path.write_bytes(b"")
     assert "Every checkpoint" in refusal(folder)
     with closing(sqlite3.connect(folder.state_dir / "state.sqlite")) as database, database:
-        database.execute("UPDATE facts SET format = 99")
+        database.execute("UPDATE icll_metadata SET format = 99")
     assert "format 99" in refusal(folder)
     (folder.state_dir / "state.sqlite").unlink()
     assert "no state.sqlite" in refusal(folder)

@@ -60,6 +60,9 @@ class Detector:
         stored = self.ledger.find(batch.key)
         fresh = self._fresh_rows(batch, stored, events)
         new = batch if len(fresh) == len(batch) else batch[fresh]
+        unseen = self.featurizer.unseen(new.numbers, new.categories)
+        if unseen:
+            self.featurizer.extend(self.ledger.register(self.featurizer.columns, unseen))
 
         then = self.clock.now
         time, active, stray = self.clock.advance(new.time)
@@ -68,9 +71,6 @@ class Detector:
         changes = self._changes(labels, then, settled, time, events)
         frauds, fraud_categories = self._frauds(changes)
 
-        unseen = self.featurizer.unseen(new.numbers, new.categories)
-        if unseen:
-            self.featurizer.extend(self.ledger.register(self.featurizer.columns, unseen))
         categories = self.featurizer.category_keys(new)
         past = verdicts(changes, fraud_categories)
         features = self.featurizer.advance(new.entities, categories, active, new.amount, past)

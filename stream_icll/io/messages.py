@@ -21,10 +21,11 @@ from stream_icll.io.values import BLANK, UNREADABLE, parse_amounts, parse_labels
 MAX_DEPTH = 8
 MAX_ID_LENGTH = 256
 MAX_PREFIX_LENGTH = 1_000  # a nested object's name is copied into each of its fields'
+SCHEMA_HEADER = "__value_schema_id"
 LATEST = 1e13  # seconds; no stream's clock gets there
 
 Fields = dict[str, Any]
-SchemaHeaders = Sequence[bytes | None] | None  # each record's `__value_schema_id` header
+SchemaHeaders = Sequence[bytes | None] | None  # each record's `SCHEMA_HEADER`
 
 
 class Unreadable(Exception):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import repeat
 from threading import Event
@@ -14,6 +15,7 @@ import numpy as np
 from stream_icll.durations import UNITS
 from stream_icll.io.history import Chunk, History
 from stream_icll.io.kafka import Client, Sender
+from stream_icll.io.kafka.topics import ensure_topics
 from stream_icll.io.timeline import Timeline
 from stream_icll.settings import KafkaSettings, Roles
 
@@ -36,7 +38,9 @@ class Replay:
 
     def run(self, client: Client) -> Iterator[int]:
         """Yields the number of transactions that the broker has acknowledged, slice by slice."""
-        self._partitions = client.prepare([self.kafka.transactions_topic, self.kafka.labels_topic])
+        names = [self.kafka.transactions_topic, self.kafka.labels_topic]
+        with closing(client.admin()) as admin:
+            self._topics = ensure_topics(admin, names, self.kafka.partitions)
         self._origin: tuple[float, float] | None = None
         sender = client.sender()
         try:
@@ -83,7 +87,7 @@ class Replay:
     def _send(
         self, sender: Sender, topic: str, keys: Sequence[str | None], messages: list[dict[str, Any]]
     ) -> None:
-        encoded, count = [(key or "").encode() for key in keys], self._partitions[topic]
+        encoded, count = [(key or "").encode() for key in keys], self._topics[topic].partitions
         partitions = [crc32(key) % count for key in encoded] if count > 1 else [0] * len(keys)
         sender.send(topic, zip(partitions, encoded, map(msgspec.json.encode, messages), strict=True))
 

@@ -14,6 +14,7 @@ from stream_icll.plain import Plain
 
 Health = Literal["starting", "stuck", "no_broker", "not_ready", "ok"]
 STUCK_AFTER = 60.0
+STALLED_AFTER = 5.0  # seconds in one turn of the loop, which scores nothing new meanwhile
 SAMPLE_SECONDS, MOST_SAMPLES = 2.0, 1_800
 SAMPLE = ("time", "throughput", "lag", "latency", "worst_latency")
 LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -85,7 +86,7 @@ class Vitals:
             return "stuck"
         if not self._broker_ok:
             return "no_broker"
-        return "ok" if self._ready else "not_ready"
+        return "ok" if self._ready and self._loop_age() <= STALLED_AFTER else "not_ready"
 
     def history(self) -> np.ndarray:
         """One row per sample, with the columns named in `SAMPLE`."""

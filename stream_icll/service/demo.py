@@ -77,7 +77,7 @@ class Demo:
     def _judge(self, day: int, fraud: np.ndarray, start: int) -> dict[str, Any]:
         scores = [
             msgspec.json.decode(value or b"", type=Score)
-            for _, _, value in self.broker.read("scores", start, len(fraud))
+            for _, _, value, _ in self.broker.read("scores", start, len(fraud))
         ]
         score, alert = np.array([s.score for s in scores]), np.array([s.alert for s in scores])
         figures = alert_figures(Results(fraud, score, alert, *np.zeros((3, len(fraud)))), 0)

@@ -11,15 +11,17 @@ import numpy as np
 from stream_icll.engine.reasons import Reason
 from stream_icll.engine.records import Entries
 from stream_icll.io.kafka import Sender
-from stream_icll.io.messages import Unreadable
+from stream_icll.io.messages import SCHEMA_HEADER, Unreadable
 from stream_icll.monitor.incidents import Incident
-from stream_icll.service.lanes import Messages
+from stream_icll.service.buffers import Messages
 from stream_icll.settings import KafkaSettings, Roles
 
 log = logging.getLogger(__name__)
 
 # In bytes. A message over a broker's default limit would be refused at every attempt, and stop the service.
-LARGEST_LETTER, LARGEST_KEY = 900_000, 65_536
+LARGEST_LETTER = 900_000
+LARGEST_KEY = 65_536
+LARGEST_HEADER = 1_024
 
 
 class Score(msgspec.Struct, omit_defaults=True, gc=False):
@@ -87,7 +89,10 @@ class Outbox:
                 _cut(messages.key[row]),
                 value[:LARGEST_LETTER],
             )
-            self.sender.send(topic, [letter], [(name, str(fact).encode()) for name, fact in facts.items()])
+            headers = [(name, str(fact).encode()) for name, fact in facts.items()]
+            if schema := messages.schema_header[row]:  # without it the value could not be read again
+                headers.append((SCHEMA_HEADER, schema[:LARGEST_HEADER]))
+            self.sender.send(topic, [letter], headers)
             if time.monotonic() > self._quiet_until:  # the counter and the topic have the rest
                 log.warning(
                     "Dead letter from %s partition %d offset %d: %s", origin, partition, offset, reason

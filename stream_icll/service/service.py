@@ -6,13 +6,16 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from threading import Event
 
-from stream_icll.errors import BrokerError, Outdated, Setback
+from stream_icll.errors import BrokerError, Outdated, Reconnect, Setback
 from stream_icll.io.kafka import Client
+from stream_icll.io.kafka.topics import ensure_topics
 from stream_icll.io.messages import Decoder
 from stream_icll.io.registry import RegistryReader
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.vitals import Vitals
+from stream_icll.service.cluster import ClusterWatch
 from stream_icll.service.outbox import Outbox
+from stream_icll.service.positions import Positions
 from stream_icll.service.worker import Worker
 from stream_icll.settings import AlertSettings, KafkaSettings, ModelSettings, Roles, StateSettings
 from stream_icll.state.durable import Durable
@@ -35,6 +38,10 @@ class Service:
     stop: Event = field(default_factory=Event)
     worker: Worker | None = None
 
+    def __post_init__(self) -> None:
+        # It outlives connections, since it has learned whether the registry is the producers'.
+        self._registry = RegistryReader(self.kafka.schema_registry) if self.kafka.schema_registry else None
+
     def monitor(self) -> Monitor:
         return self.worker.durable.pipeline.monitor if self.worker else Monitor()
 
@@ -45,6 +52,10 @@ class Service:
             began = time.monotonic()
             try:
                 self._serve()
+            except Reconnect as reason:
+                log.warning("%s; connecting again", reason)
+                self.vitals.beat(broker_ok=True, ready=False, lag=0)
+                self.stop.wait(FIRST_REST)
             except Setback as setback:
                 rest = FIRST_REST if time.monotonic() - began > 2 * LONGEST_REST else rest
                 log.error("%s. Nothing is lost; trying again in %.0f s", setback, rest)
@@ -55,28 +66,38 @@ class Service:
 
     def _serve(self) -> None:
         kafka = self.kafka
-        inputs = [kafka.transactions_topic, kafka.labels_topic]
+        names = [kafka.transactions_topic, kafka.labels_topic]
+        outputs = [kafka.scores_topic, kafka.dead_letters_topic, kafka.drift_topic]
         with ExitStack() as stack:
             store = stack.enter_context(open_store(self.state))
             durable = Durable(store, self.roles, self.model, self.alerts, self.state.hash_key)
-            partitions = self.client.prepare(
-                [*inputs, kafka.scores_topic, kafka.dead_letters_topic, kafka.drift_topic]
-            )
             self.alerts.check_roles(durable.cells.roles)
-            registry = RegistryReader(kafka.schema_registry) if kafka.schema_registry else None
-            decoder = Decoder(durable.cells, kafka.max_message_bytes, registry)
-            outbox = Outbox(
-                stack.enter_context(closing(self.client.sender())), kafka, durable.cells.roles, partitions
-            )
+
+            admin = stack.enter_context(closing(self.client.admin()))
+            topics = ensure_topics(admin, names + outputs, kafka.partitions)
+            inputs = {name: topics[name] for name in names}
+            positions = Positions(store, kafka.skip_lost_offsets)
+            positions.bind(admin.cluster_id(), inputs)
+
+            partitions = {name: topic.partitions for name, topic in topics.items()}
+            sender = stack.enter_context(closing(self.client.sender()))
             log.info(
                 "Joining group %s with %d transactions behind it",
                 kafka.group,
                 durable.pipeline.detector.model.rows,
             )
-            source = stack.enter_context(closing(self.client.source(inputs)))
-            incumbent = bool(self.worker and self.worker.incumbent)
             self.worker = worker = Worker(
-                source, outbox, decoder, durable, self.vitals, kafka, partitions, self.stop, incumbent
+                source=stack.enter_context(closing(self.client.source(names))),
+                outbox=Outbox(sender, kafka, durable.cells.roles, partitions),
+                decoder=Decoder(durable.cells, kafka.max_message_bytes, self._registry),
+                durable=durable,
+                positions=positions,
+                cluster=stack.enter_context(ClusterWatch(admin, inputs)),
+                vitals=self.vitals,
+                settings=kafka,
+                partitions=partitions,
+                stop=self.stop,
+                incumbent=bool(self.worker and self.worker.incumbent),
             )
             while not self.stop.is_set():
                 try:

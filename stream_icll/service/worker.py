@@ -9,15 +9,15 @@ from threading import Event
 
 import numpy as np
 
-from stream_icll.engine.detector import LARGEST_STEP
 from stream_icll.errors import BrokerError, UserError
 from stream_icll.io.kafka import Partition, Source
 from stream_icll.io.kafka.seam import TIMEOUT
 from stream_icll.io.messages import Decoder
 from stream_icll.monitor.incidents import Incident
 from stream_icll.monitor.vitals import Vitals
-from stream_icll.service.feed import Feed, Intake
-from stream_icll.service.lanes import Messages
+from stream_icll.service.buffers import PATIENCE, Messages
+from stream_icll.service.cluster import ClusterWatch
+from stream_icll.service.feed import CAUGHT_UP, Feed, Intake
 from stream_icll.service.outbox import Outbox
 from stream_icll.service.positions import Positions
 from stream_icll.settings import KafkaSettings
@@ -25,10 +25,10 @@ from stream_icll.state.durable import Durable
 
 log = logging.getLogger(__name__)
 
-BEHIND = 2 * LARGEST_STEP  # transactions waiting, from which the service is catching up rather than live
 SHARED_STEP = 1_024  # labels wait for the slowest worker, so workers take shorter steps than a lone one
-QUEUED = 256  # transactions waiting, from which a worker keeps in step with the others
 IDLE = 0.5  # seconds between turns, with nothing to read
+# Seconds between commits to the group. Unchanged offsets are committed too, in case the last commit failed.
+COMMIT_MOVED, COMMIT_UNCHANGED = 1.0, 5.0
 
 
 @dataclass
@@ -37,6 +37,8 @@ class Worker:
     outbox: Outbox
     decoder: Decoder
     durable: Durable
+    positions: Positions
+    cluster: ClusterWatch
     vitals: Vitals
     settings: KafkaSettings
     partitions: Mapping[str, int]  # by topic
@@ -44,15 +46,14 @@ class Worker:
     incumbent: bool  # this process has had the group to itself
 
     def __post_init__(self) -> None:
-        self._positions = Positions(self.source, self.durable.store, self.settings.skip_lost_offsets)
         self._assigned: Sequence[Partition] = ()
         self._feed: Feed | None = None
-        self._offsets: dict[Partition, int] = {}  # committed to the state, and not yet to the group
+        self._offsets: dict[Partition, int] = {}  # as committed to the state
+        self._group_offsets: dict[Partition, int] = {}
         self._frontier = self._others = -np.inf
         self._stride = 0.0  # of event time, in the last step
         self._unfinished = False  # labels or maturities are left over for another step
-        self._broker_ok = True
-        self._heard = self._others_moved = self._told_group = time.monotonic()
+        self._others_moved = self._told_group = self._gauged = time.monotonic()
         if self.durable.extras:
             self.vitals.resume(self.durable.extras["vitals"])
 
@@ -65,11 +66,14 @@ class Worker:
                 self._take_over(assigned)
                 polled = {}
             busy = False
+            self.cluster.check()
             if self._feed:
-                self._positions.check(self._feed, polled)
                 self._feed.fill(polled)
                 busy = self._work(self._feed)
-            self._tend(bool(polled))
+                if out_of_range := self._feed.out_of_range():
+                    self.cluster.ask_now()  # it may be another topic altogether
+                    self.positions.skip(self.source, self._feed.offsets(), out_of_range)
+            self._tend()
         if self._offsets:
             self.source.commit(self._offsets)
         self.durable.checkpoint(self._extras, now=True)
@@ -79,22 +83,31 @@ class Worker:
         topics = self.settings.transactions_topic, self.settings.labels_topic
         everything = sum(self.partitions[topic] for topic in topics)
         if len(assigned) < everything and not self.durable.store.database.shared:
-            problem = (
-                f"Another process shares group {self.settings.group}, and each would miss the other's labels and"
-                " histories. Give both the same --state-url, or give each its own --group"
-            )
-            if not self.incumbent:
-                raise UserError(problem)
-            log.error("%s. Waiting for it to leave", problem)
-            self._feed = None
-            self.source.pause(set(assigned))
+            self._stand_by(assigned)
             return
-        self.incumbent, self._assigned, self._offsets = True, assigned, self._positions.claim(assigned)
-        self._feed = Feed(self.source, self.decoder, topics[0], self._offsets)
+        self.incumbent = True
+        self._assigned = assigned
+        self._offsets = {}
+        self._feed = Feed(self.source, self.decoder, topics[0], self.positions.claim(self.source, assigned))
         self._frontier, self._unfinished = -np.inf, True
         log.info(
             "Reading %s", ", ".join(f"{topic}[{number}]" for topic, number in assigned) or "no partition"
         )
+
+    def _stand_by(self, assigned: Sequence[Partition]) -> None:
+        """A state that is not shared needs every partition. The process that came second gives way."""
+        self._feed = None
+        self._offsets = {}
+        if self.source.incremental and not assigned:
+            log.info("Waiting for group %s to hand partitions over", self.settings.group)
+            return
+        problem = (
+            f"Another process shares group {self.settings.group}, and each would miss the other's labels and"
+            " histories. Give both the same --state-url, or give each its own --group"
+        )
+        if not self.incumbent:
+            raise UserError(problem)
+        log.error("%s. Waiting for it to leave", problem)
 
     def rewind(self) -> None:
         """Go back to the last commit, keeping this member's place in the group."""
@@ -105,26 +118,28 @@ class Worker:
     def _work(self, feed: Feed) -> bool:
         """Take a step if there is one to take. Returns whether to come straight back."""
         store, detector = self.durable.store, self.durable.pipeline.detector
-        behind, frozen = feed.backlog() > BEHIND, detector.frozen
+        behind, frozen = feed.is_behind(), detector.frozen
         with store.database.transaction():
             incidents = self.durable.begin()
             ahead = self._is_ahead(feed, behind)
-            intake = None if ahead else feed.take(lambda times: self._room(times, behind))
-            if intake or self._unfinished or frozen != detector.frozen:
-                intake = intake or Intake(Messages.empty(), Messages.empty(), {})
-                events = self.process(intake, feed.frontier(), incidents)
+            intake = Intake(Messages.empty(), Messages.empty())
+            if not ahead:
+                intake = feed.take(lambda times: self._room(times, behind))
+            # Offsets also move past transaction markers, without a message to show for it.
+            moved = dict(feed.offsets().items() - self._offsets.items())
+            if len(intake) or self._unfinished or frozen != detector.frozen:
+                events = self.process(intake, moved, feed.watermark(), incidents)
             else:
                 events = Counter()
                 self._publish(incidents)
-                self._report_frontier(feed.frontier())
-        if intake:
-            self._offsets |= intake.offsets
+                self._report_progress(moved, feed.watermark())
+        self._offsets |= moved
         events.update(self.durable.pipeline.refresh(wait=behind))
         self._note(events)
         self.durable.checkpoint(self._extras)
         if ahead:
             time.sleep(0.003)
-        return ahead or self._unfinished or bool(intake and feed.lag())
+        return ahead or self._unfinished or bool(len(intake) and feed.lag())
 
     def _is_ahead(self, feed: Feed, behind: bool) -> bool:
         """Whether to let other workers catch up, so that histories are built in order and labels need not wait."""
@@ -132,9 +147,10 @@ class Worker:
         others = self.durable.store.offsets.frontier_of_others(topic, self.partitions[topic])
         if others != self._others:
             self._others, self._others_moved = others, time.monotonic()
-        # Live scoring does not wait for a worker that may be dead.
-        patient = behind or (feed.backlog() > QUEUED and time.monotonic() - self._others_moved < 1)
-        return patient and feed.frontier() > others + self._stride
+        # A worker that does not move may be dead or hung, and the group takes much longer to find that out.
+        patience = PATIENCE if behind else 1.0
+        patient = feed.backlog() > CAUGHT_UP and time.monotonic() - self._others_moved < patience
+        return patient and feed.watermark() > others + self._stride
 
     def _room(self, times: np.ndarray, behind: bool) -> int:
         room = self.durable.pipeline.detector.room(times, wait=behind)
@@ -142,7 +158,9 @@ class Worker:
         self._stride = times[room - 1] - times[0] if times[0] > -np.inf else 0.0
         return room
 
-    def process(self, intake: Intake, frontier: float, incidents: list[Incident]) -> Counter[str]:
+    def process(
+        self, intake: Intake, offsets: Mapping[Partition, int], frontier: float, incidents: list[Incident]
+    ) -> Counter[str]:
         """One step, inside the caller's transaction. Whatever fails, nothing of it is committed, and it is redone."""
         pipeline, settings = self.durable.pipeline, self.settings
 
@@ -167,12 +185,12 @@ class Worker:
         self._await_acknowledgement()
 
         # 4. Store the ledger's changes, the lesson and the offsets, unless fenced. The caller commits.
-        self._publish(self.durable.seal(step.lesson, intake.offsets, frontier))
+        self._publish(self.durable.seal(step.lesson, offsets, frontier))
         self._frontier = frontier
         self._unfinished = self.durable.ledger.has_due(
             step.lesson.settled, pipeline.detector.settings.maturity
         )
-        step.events["dead_letters"] = len(intake.transactions) + len(intake.labels) - len(rows) - len(labels)
+        step.events["dead_letters"] = len(intake) - len(rows) - len(labels)
         return step.events
 
     def _await_acknowledgement(self) -> None:
@@ -193,10 +211,9 @@ class Worker:
         if (self.settings.transactions_topic, 0) in self._assigned:
             self.outbox.incidents(incidents)
 
-    def _report_frontier(self, frontier: float) -> None:
-        if frontier != self._frontier:
-            self.durable.store.database.take_turn()
-            self.durable.store.offsets.advance({}, frontier)
+    def _report_progress(self, offsets: Mapping[Partition, int], frontier: float) -> None:
+        if offsets or frontier != self._frontier:
+            self.durable.store.offsets.advance(offsets, frontier)
             self._frontier = frontier
 
     def _note(self, events: Counter[str]) -> None:
@@ -218,31 +235,25 @@ class Worker:
     def _extras(self) -> dict:
         return {"vitals": self.vitals.state()}
 
-    def _tend(self, heard: bool) -> None:
+    def _tend(self) -> None:
         now, detector = time.monotonic(), self.durable.pipeline.detector
-        if now - self._told_group > 1:
+        if now - self._told_group > (
+            COMMIT_UNCHANGED if self._offsets == self._group_offsets else COMMIT_MOVED
+        ):
             if self._offsets:
                 self.source.commit(self._offsets)
-            self._offsets, self._told_group = {}, now
+            self._group_offsets = dict(self._offsets)
+            self._told_group = now
+        if now - self._gauged > 1:
+            self._gauged = now
             self.vitals.gauge("threshold", detector.model.policy.threshold())
             self.vitals.gauge("entities", detector.featurizer.histories.table.size)
             self.vitals.gauge("frozen", detector.frozen)
             self.vitals.gauge("warming_up", detector.model.warming_up)
-        if heard:
-            self._heard, self._broker_ok = now, True
-        elif now - self._heard > TIMEOUT and self._assigned:
-            self._ask_after_broker()
-        self.vitals.beat(broker_ok=self._broker_ok, ready=self._feed is not None, lag=self._lag())
-
-    def _ask_after_broker(self) -> None:
-        """A quiet topic and a lost broker look alike, until asked. The client reconnects by itself."""
-        try:
-            self.source.earliest(self._assigned[:1])
-            self._heard, self._broker_ok = time.monotonic(), True
-        except BrokerError as error:
-            if self._broker_ok:
-                log.error("%s; waiting for it", error)
-            self._broker_ok = False
+        scored = [each for each in self._assigned if each[0] == self.settings.transactions_topic]
+        self.vitals.beat(
+            broker_ok=self.cluster.can_serve(scored), ready=self._feed is not None, lag=self._lag()
+        )
 
     def _lag(self) -> int:
         return self._feed.lag() if self._feed else 0

@@ -78,30 +78,30 @@ class Blocks:
         self._body = np.dtype([*fields, ("entities", "<u8", (entities,))])
 
     def last(self) -> int:
-        return self._db.one("SELECT max(number) FROM blocks") or 0
+        return self._db.one("SELECT max(number) FROM icll_blocks") or 0
 
     def after(self, number: int) -> Shelf:
-        return Shelf(self._db.all("SELECT number, heads FROM blocks WHERE number > ?", number))
+        return Shelf(self._db.all("SELECT number, heads FROM icll_blocks WHERE number > ?", number))
 
     def find(self, keys: np.ndarray, numbers: np.ndarray) -> Entries:
         """The entries of these blocks that have one of these keys."""
         return self._entries(numbers, lambda heads: locate(heads["key"], keys) != NO_ROW)
 
     def waiting(self, before: float, most: int) -> Entries:
-        query = "SELECT number FROM blocks WHERE waiting < ? ORDER BY waiting LIMIT ?"
+        query = "SELECT number FROM icll_blocks WHERE waiting < ? ORDER BY waiting LIMIT ?"
         return self._entries(
             np.array(self._db.all(query, before, most // SIZE), np.int64),
             lambda heads: (heads["status"] == Status.WAITING) & (heads["time"] < before),
         )
 
     def oldest_waiting(self) -> float:
-        oldest = self._db.one("SELECT min(waiting) FROM blocks WHERE waiting IS NOT NULL")
+        oldest = self._db.one("SELECT min(waiting) FROM icll_blocks WHERE waiting IS NOT NULL")
         return np.inf if oldest is None else oldest
 
     def details(self, places: np.ndarray) -> Details:
         distinct, parts = np.unique(places), []
         for page in _pages(places // SIZE):
-            rows = self._among("SELECT number, categories, features, details FROM contents", page)
+            rows = self._among("SELECT number, categories, features, details FROM icll_contents", page)
             if len(rows) < len(page):
                 raise Outdated("Another worker has just pruned a transaction that this one was reading")
             for number, categories, features, blob in sorted(rows):
@@ -115,10 +115,10 @@ class Blocks:
         starts, first = np.arange(0, len(entries), SIZE), self.last() + 1
         numbers, heads = range(first, first + len(starts)), _packed(entries, HEAD)
         latest = np.maximum.reduceat(entries.time, starts).tolist()
-        self._db.insert("blocks", numbers, latest, _oldest_waiting(heads, starts), _blobs(heads, starts))
+        self._db.insert("icll_blocks", numbers, latest, _oldest_waiting(heads, starts), _blobs(heads, starts))
         widths = details.categories.shape[1], details.features.shape[1]
         self._db.insert(
-            "contents",
+            "icll_contents",
             numbers,
             *([width] * len(starts) for width in widths),
             _blobs(_packed(entries, self._body), starts),
@@ -137,18 +137,18 @@ class Blocks:
                 heads[name][at] = new[rows]
             changed = _oldest_waiting(heads, shelf.starts), _blobs(heads, shelf.starts), shelf.numbers
             self._db.each(
-                "UPDATE blocks SET waiting = ?, heads = ? WHERE number = ?", zip(*changed, strict=True)
+                "UPDATE icll_blocks SET waiting = ?, heads = ? WHERE number = ?", zip(*changed, strict=True)
             )
         return as_given
 
     def prune(self, before: float) -> range:
         """Returns the blocks that went. The last never does, since the next one's number follows from it."""
-        first = self._db.one("SELECT min(number) FROM blocks") or 0
+        first = self._db.one("SELECT min(number) FROM icll_blocks") or 0
         # Blocks are nearly in time order, so the expired ones are those before the first that is not.
-        query = "SELECT number FROM blocks WHERE latest >= ? OR number >= ? ORDER BY number LIMIT 1"
+        query = "SELECT number FROM icll_blocks WHERE latest >= ? OR number >= ? ORDER BY number LIMIT 1"
         end = self._db.one(query, before, first + MOST_PRUNED) or first
         if end > first:
-            for table in ("blocks", "contents"):
+            for table in ("icll_blocks", "icll_contents"):
                 self._db.run(f"DELETE FROM {table} WHERE number >= ? AND number < ?", first, end)
         return range(first, end)
 
@@ -157,7 +157,10 @@ class Blocks:
         parts = [Entries.empty()]
         for page in _pages(numbers):
             # Heads are read second, so that a block which another worker prunes meanwhile is just not among them.
-            blobs, shelf = dict(self._among("SELECT number, bodies FROM contents", page)), self._shelf(page)
+            blobs, shelf = (
+                dict(self._among("SELECT number, bodies FROM icll_contents", page)),
+                self._shelf(page),
+            )
             bodies = np.frombuffer(b"".join(map(blobs.__getitem__, shelf.numbers)), self._body)
             at = np.flatnonzero(choose(shelf.heads))
             parts.append(
@@ -166,7 +169,7 @@ class Blocks:
         return Entries.concat(parts)
 
     def _shelf(self, numbers: np.ndarray) -> Shelf:
-        return Shelf(self._among("SELECT number, heads FROM blocks", numbers))
+        return Shelf(self._among("SELECT number, heads FROM icll_blocks", numbers))
 
     def _among(self, select: str, numbers: np.ndarray) -> list[Any]:
         return self._db.all(f"{select} WHERE number {{among}}", self._db.listed(numbers))

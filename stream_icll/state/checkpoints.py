@@ -62,7 +62,7 @@ class Checkpoints:
         self._db, self._vault = database, vault
 
     def kept(self) -> list[Checkpoint]:
-        return [Checkpoint(*row) for row in self._db.all("SELECT * FROM checkpoints ORDER BY step")]
+        return [Checkpoint(*row) for row in self._db.all("SELECT * FROM icll_checkpoints ORDER BY step")]
 
     def write(self, checkpoint: Checkpoint, state: Plain, kept: list[Checkpoint]) -> None:
         """Safe on any thread. It first makes room, by deleting those that are no longer kept."""
@@ -73,7 +73,7 @@ class Checkpoints:
         self._vault.write(checkpoint.name, [*pieces, memoryview(checksum.digest())])
 
     def register(self, checkpoint: Checkpoint) -> None:
-        query = "INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        query = "INSERT INTO icll_checkpoints VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
         self._db.run(query, *astuple(checkpoint))
 
     def read(self, checkpoint: Checkpoint) -> Plain:
@@ -87,4 +87,4 @@ class Checkpoints:
         return unpack(content)
 
     def drop(self, checkpoints: Iterable[Checkpoint]) -> None:
-        self._db.each("DELETE FROM checkpoints WHERE step = ?", [(each.step,) for each in checkpoints])
+        self._db.each("DELETE FROM icll_checkpoints WHERE step = ?", [(each.step,) for each in checkpoints])

@@ -70,8 +70,10 @@ class Durable:
                 "Every checkpoint of this state is damaged; restore a backup, or start a new state"
             )
         store.facts.step = self._latest.step
-        with store.database.transaction():
-            store.checkpoints.drop(damaged)
+        if damaged:
+            with store.database.transaction():
+                store.database.take_turn()
+                store.checkpoints.drop(damaged)
         while self._behind():
             pass
 
@@ -109,8 +111,7 @@ class Durable:
         store = self.store
         # Most of the catching up is done while others can still commit.
         incidents = self.catch_up() if store.database.shared else []
-        store.database.take_turn()
-        store.offsets.advance(offsets, frontier)
+        store.offsets.advance(offsets, frontier)  # which takes the turn
         incidents += self.catch_up()
         try:
             self.ledger.write()

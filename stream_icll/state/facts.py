@@ -6,9 +6,7 @@ from typing import Any
 
 import msgspec
 
-from stream_icll.errors import UserError
 from stream_icll.state.database import Database
-from stream_icll.state.schema import FORMAT, SHARED, TABLES
 
 
 class Record(msgspec.Struct):
@@ -20,6 +18,8 @@ class Record(msgspec.Struct):
     # Steps after the first, up to the second, whose labels were rolled back.
     withdrawn: list[tuple[int, int]] = []
     last_version: int = 0  # so that a rollback never reuses a number
+    cluster_id: str | None = None
+    topic_ids: dict[str, str] = {}
 
     def is_withdrawn(self, step: int) -> bool:
         return any(start < step <= end for start, end in self.withdrawn)
@@ -31,20 +31,9 @@ class Facts:
     def __init__(self, database: Database) -> None:
         self._db, self.step = database, 0
         self._text, self._record = "", Record()
-        with database.transaction():
-            database.take_turn()
-            database.run("CREATE TABLE IF NOT EXISTS facts (format INTEGER NOT NULL, record TEXT NOT NULL)")
-            stored = database.one("SELECT format FROM facts")
-            if stored is None:
-                for statement in TABLES.split(";") + SHARED.split(";") * database.shared:
-                    database.run(statement)
-                database.run("INSERT INTO facts VALUES (?, ?)", FORMAT, "{}")
-            elif stored != FORMAT:
-                advice = "upgrade stream-icll" if stored > FORMAT else "start a new state"
-                raise UserError(f"This state has format {stored}, and this release reads {FORMAT}; {advice}")
 
     def read(self) -> Record:
-        text = self._db.one("SELECT record FROM facts")
+        text = self._db.one("SELECT record FROM icll_metadata")
         if text != self._text:
             self._text, self._record = text, msgspec.json.decode(text, type=Record)
         return self._record
@@ -55,4 +44,4 @@ class Facts:
         self._text = ""
         yield (record := self.read())
         self._text = ""
-        self._db.run("UPDATE facts SET record = ?", msgspec.json.encode(record).decode())
+        self._db.run("UPDATE icll_metadata SET record = ?", msgspec.json.encode(record).decode())

@@ -15,29 +15,29 @@ class Journal:
         self._db = database
 
     def first(self) -> int:
-        return self._db.one("SELECT min(step) FROM journal") or 1
+        return self._db.one("SELECT min(step) FROM icll_journal") or 1
 
     def last(self) -> int:
-        return self._db.one("SELECT max(step) FROM journal") or 0
+        return self._db.one("SELECT max(step) FROM icll_journal") or 0
 
     def append(self, lesson: Lesson) -> int:
         """Call in this writer's turn. Returns the step's number."""
         step = self.last() + 1
-        self._db.run("INSERT INTO journal VALUES (?, ?)", step, pack(lesson))
+        self._db.run("INSERT INTO icll_journal VALUES (?, ?)", step, pack(lesson))
         return step
 
     def after(self, step: int) -> Iterator[tuple[int, Lesson]]:
         last = self.last()
         while step < last:
             rows = self._db.all(
-                "SELECT step, lesson FROM journal WHERE step > ? ORDER BY step LIMIT ?", step, PAGE
+                "SELECT step, lesson FROM icll_journal WHERE step > ? ORDER BY step LIMIT ?", step, PAGE
             )
             for step, lesson in rows:
                 yield step, Lesson.restore(unpack(lesson))
 
     def lesson(self, step: int) -> Lesson:
-        return Lesson.restore(unpack(self._db.one("SELECT lesson FROM journal WHERE step = ?", step)))
+        return Lesson.restore(unpack(self._db.one("SELECT lesson FROM icll_journal WHERE step = ?", step)))
 
     def prune(self, before: int) -> None:
         """A few at a time: days of lessons expire together, and deleting them at once would stall the scoring."""
-        self._db.run("DELETE FROM journal WHERE step < ?", min(before, self.first() + MOST_PRUNED))
+        self._db.run("DELETE FROM icll_journal WHERE step < ?", min(before, self.first() + MOST_PRUNED))

@@ -55,7 +55,9 @@ class Keys:
         """Some may have expired."""
         self.follow()
         signed = np.sort(keys.view(np.int64))
-        filed = self._db.all("SELECT DISTINCT block FROM keys WHERE key {among}", self._db.listed(signed))
+        filed = self._db.all(
+            "SELECT DISTINCT block FROM icll_keys WHERE key {among}", self._db.listed(signed)
+        )
         return np.array([*_look_up(self._unfiled, signed), *(block for (block,) in filed)], np.int64)
 
     def follow(self) -> None:
@@ -66,7 +68,7 @@ class Keys:
     def file(self) -> None:
         """Call in this writer's turn, on blocks that it appended after a `follow`."""
         if len(passed := self._read(self._last)):
-            self._db.insert("keys", *passed.T.tolist())
+            self._db.insert("icll_keys", *passed.T.tolist())
 
     def _read(self, after: int) -> np.ndarray:
         shelf = self._blocks.after(after)
@@ -83,5 +85,8 @@ class Keys:
             if end > first:
                 low, high = (min(notch, period) * 2**64 // period - 2**63 for notch in (first, end))
                 self._db.run(
-                    "DELETE FROM keys WHERE key BETWEEN ? AND ? AND block < ?", low, high - 1, expired.stop
+                    "DELETE FROM icll_keys WHERE key BETWEEN ? AND ? AND block < ?",
+                    low,
+                    high - 1,
+                    expired.stop,
                 )

@@ -67,6 +67,9 @@ class SqlLedger:
     def register(self, known: Sequence[Column], new: Sequence[Column]) -> Sequence[Column]:
         with self._facts.amended() as facts:
             facts.columns += [column for column in new if column not in facts.columns]
+        # Committed by itself, so that the turn is not held while the step waits for Kafka. It comes before anything
+        # else that the step locks, and a column that a failed step has registered does no harm.
+        self._db.commit_so_far()
         return facts.columns
 
     def has_due(self, before: float, maturity: float) -> bool:
@@ -75,6 +78,7 @@ class SqlLedger:
 
     def write(self) -> None:
         """Store the step's changes. Call in this writer's turn."""
+        self._parking.write()
         if not all(self._blocks.mark(*marked) for marked in self._marked):
             raise Contended("Another worker has just labelled the same transaction")
         for entries, details in self._added:

@@ -8,6 +8,8 @@ from stream_icll.errors import Setback
 from stream_icll.io.kafka import Partition
 from stream_icll.state.database import Database
 
+EARLIEST = -1  # in place of an offset: wherever the partition starts when it is next claimed
+
 
 class Fenced(Setback):
     pass
@@ -23,22 +25,33 @@ class Offsets:
         self._db.take_turn()
         self._owner, self._claimed = secrets.token_hex(8), len(partitions)
         query = (
-            "INSERT INTO partitions VALUES (?, ?, NULL, ?, ?)"
+            "INSERT INTO icll_partitions VALUES (?, ?, NULL, ?, ?)"
             " ON CONFLICT (topic, number) DO UPDATE SET owner = excluded.owner RETURNING next_offset"
         )
         return {partition: self._db.one(query, *partition, self._owner, -inf) for partition in partitions}
 
     def advance(self, offsets: Mapping[Partition, int], frontier: float) -> None:
-        """Call in this writer's turn. `frontier` is the time of its next transaction: infinite if it has none."""
+        """`frontier` is the time of this worker's next transaction: infinite if it has none."""
+        self._db.take_turn()
         if (
-            self._db.run("UPDATE partitions SET frontier = ? WHERE owner = ?", frontier, self._owner).rowcount
+            self._db.run(
+                "UPDATE icll_partitions SET frontier = ? WHERE owner = ?", frontier, self._owner
+            ).rowcount
             < self._claimed
         ):
             raise Fenced("Another worker has taken over this one's partitions")
         rows = [(offset, *partition) for partition, offset in offsets.items()]
-        self._db.each("UPDATE partitions SET next_offset = ? WHERE topic = ? AND number = ?", rows)
+        self._db.each("UPDATE icll_partitions SET next_offset = ? WHERE topic = ? AND number = ?", rows)
+
+    def restart_topics(self, partitions: Mapping[str, int]) -> None:
+        """Have these topics, of so many partitions each, read from their start. Their owners can commit no more."""
+        self._db.take_turn()
+        for topic, count in partitions.items():
+            self._db.run("DELETE FROM icll_partitions WHERE topic = ?", topic)
+            rows = [(topic, number, EARLIEST, -inf) for number in range(count)]
+            self._db.each("INSERT INTO icll_partitions VALUES (?, ?, ?, '', ?)", rows)
 
     def frontier_of_others(self, topic: str, partitions: int) -> float:
-        query = "SELECT min(frontier) FROM partitions WHERE topic = ? AND number < ? AND owner <> ?"
+        query = "SELECT min(frontier) FROM icll_partitions WHERE topic = ? AND number < ? AND owner <> ?"
         frontier = self._db.one(query, topic, partitions, self._owner)
         return inf if frontier is None else frontier

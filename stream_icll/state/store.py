@@ -8,10 +8,13 @@ from pathlib import Path
 from stream_icll.errors import UserError
 from stream_icll.settings import StateSettings
 from stream_icll.state.checkpoints import Checkpoints
-from stream_icll.state.database import Database, PostgreSQL, SQLite
+from stream_icll.state.database import Database
 from stream_icll.state.facts import Facts
 from stream_icll.state.journal import Journal
 from stream_icll.state.offsets import Offsets
+from stream_icll.state.postgres import PostgreSQL
+from stream_icll.state.schema import ensure_schema
+from stream_icll.state.sqlite import SQLite
 from stream_icll.state.vaults import DatabaseVault, FolderVault
 
 DATABASE = "state.sqlite"
@@ -35,6 +38,7 @@ def open_store(settings: StateSettings) -> Iterator[Store]:
         )
     vault = FolderVault(folder) if folder else DatabaseVault(url)
     with closing(SQLite(folder / DATABASE) if folder else PostgreSQL(url)) as db:
+        ensure_schema(db)
         yield Store(db, Facts(db), Journal(db), Checkpoints(db, vault), Offsets(db))
 
 

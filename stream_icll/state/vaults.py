@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Protocol
 
 from stream_icll.errors import StorageError
-from stream_icll.state.database import Database, PostgreSQL
+from stream_icll.state.database import Database
+from stream_icll.state.postgres import PostgreSQL
 
 
 class Vault(Protocol):
@@ -64,16 +65,16 @@ class DatabaseVault:
 
     def write(self, name: str, pieces: Sequence[memoryview]) -> None:
         with self._connected() as database:
-            database.run("INSERT INTO vault VALUES (?, now(), ?)", name, b"".join(pieces))
+            database.run("INSERT INTO icll_checkpoint_files VALUES (?, now(), ?)", name, b"".join(pieces))
 
     def read(self, name: str) -> bytes:
         with self._connected() as database:
-            return database.one("SELECT content FROM vault WHERE name = ?", name) or b""
+            return database.one("SELECT content FROM icll_checkpoint_files WHERE name = ?", name) or b""
 
     def sweep(self, kept: Set[str]) -> None:
         """A young one may be another worker's, and about to be listed."""
         with self._connected() as database:
             database.run(
-                "DELETE FROM vault WHERE name <> ALL(?) AND written < now() - interval '10 minutes'",
+                "DELETE FROM icll_checkpoint_files WHERE name <> ALL(?) AND written < now() - interval '10 minutes'",
                 list(kept),
             )

@@ -31,11 +31,13 @@ def roll_back(store: Store, version: int) -> int:
             f"Version {version} is not kept; those kept are {', '.join(map(str, versions)) or 'none'}"
         )
     target, db = versions[version], store.database
+    try:
+        store.checkpoints.read(target)
+    except Damaged as damage:
+        raise UserError(f"Version {version} is damaged ({damage}); pick an earlier one") from None
     with db.transaction(), store.facts.amended() as record:
-        try:
-            store.checkpoints.read(target)
-        except Damaged as damage:
-            raise UserError(f"Version {version} is damaged ({damage}); pick an earlier one") from None
+        if target not in store.checkpoints.kept():
+            raise UserError(f"Version {version} has just been dropped; pick another")
         blocks, last, withdrawn = Blocks(db, 0), store.journal.last(), Parking(db).withdraw(target.step)
         for step in range(last, target.step, -1):
             if not record.is_withdrawn(step):

@@ -1,9 +1,9 @@
 """The thin seam between the service and a Kafka client library."""
 
-from stream_icll.io.kafka.seam import Client, Partition, Record, Sender, Source
+from stream_icll.io.kafka.seam import Admin, Client, Partition, Position, Record, Sender, Source, Topic
 from stream_icll.settings import KafkaSettings
 
-__all__ = ["Client", "Partition", "Record", "Sender", "Source", "client_for"]
+__all__ = ["Admin", "Client", "Partition", "Position", "Record", "Sender", "Source", "Topic", "client_for"]
 
 
 def client_for(settings: KafkaSettings) -> Client:

@@ -1,36 +1,67 @@
 """What the service needs of Kafka. Any call may raise `BrokerError`."""
 
-import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol
-
-from stream_icll.errors import UserError
-from stream_icll.settings import KafkaSettings
+from typing import NamedTuple, Protocol
 
 Partition = tuple[str, int]
-Record = tuple[int, bytes | None, bytes | None]  # offset, key, value
-Outgoing = tuple[int, bytes | None, bytes | None]  # partition, key, value
 Headers = list[tuple[str, bytes]]
+Record = tuple[int, bytes | None, bytes | None, Headers | None]  # offset, key, value, headers
+Outgoing = tuple[int, bytes | None, bytes | None]  # partition, key, value
 
 TIMEOUT = 5.0  # seconds that a broker has to answer a question
-MOST_POLLED = 5_000
+MOST_POLLED = 5_000  # records; decoding more at once would delay the scores of the first
+
+
+class Topic(NamedTuple):
+    """A topic as the cluster describes it. One that is deleted and created anew has another id."""
+
+    id: str | None  # brokers before Kafka 2.8 have none
+    partitions: int
+    leaderless: frozenset[int] = frozenset()
+
+
+class Position(NamedTuple):
+    """How far a partition has been polled. Either number is None until the broker has answered a fetch."""
+
+    offset: int | None = None  # the next, which is past any transaction markers and aborted records
+    lag: int | None = None  # offsets from there to the last stable one; an open Kafka transaction is no lag
+    out_of_range: bool = (
+        False  # the broker says that it does not hold the offset; nothing more will be polled
+    )
+
+
+class Admin(Protocol):
+    """The cluster's metadata. It is used by one thread at a time."""
+
+    def cluster_id(self) -> str | None: ...
+
+    def describe(self, topics: Sequence[str]) -> dict[str, Topic]:
+        """Those that exist. One that this client may not describe is an error, and is not taken for missing."""
+
+    def create(self, topic: str, partitions: int) -> None:
+        """It is no error if another client was the quicker."""
+
+    def close(self) -> None: ...
 
 
 class Source(Protocol):
-    """A member of the consumer group."""
+    """A member of the consumer group. It never moves its position by itself, not even one that is out of range."""
+
+    incremental: bool  # the group gives a new member nothing at first, and then hands partitions over to it
 
     def poll(self, timeout: float) -> dict[Partition, list[Record]]: ...
 
     def reassigned(self) -> list[Partition] | None:
-        """The member's partitions, if the group has rebalanced since the last call."""
+        """The member's partitions, if the group has rebalanced since the last call. All then await `start`."""
 
-    def seek(self, partition: Partition, offset: int) -> None: ...
+    def start(self, offsets: Mapping[Partition, int]) -> None:
+        """Read from these offsets."""
 
     def pause(self, partitions: set[Partition]) -> None:
-        """Pause these, and resume all others."""
+        """Pause these, and resume the others that were started."""
 
-    def lag(self, partition: Partition) -> int | None:
-        """Records not yet polled, as of the last fetch. Negative if the partition ends before the position."""
+    def position(self, partition: Partition) -> Position:
+        """As of the last poll. It asks no broker."""
 
     def earliest(self, partitions: Sequence[Partition]) -> dict[Partition, int]: ...
 
@@ -43,6 +74,8 @@ class Source(Protocol):
 
 
 class Sender(Protocol):
+    """A producer whose messages are acknowledged by all in-sync replicas."""
+
     def send(self, topic: str, messages: Iterable[Outgoing], headers: Headers | None = None) -> None:
         """Without waiting: `flush` does that."""
 
@@ -53,25 +86,10 @@ class Sender(Protocol):
 
 
 class Client(Protocol):
-    def prepare(self, topics: Sequence[str]) -> dict[str, int]:
-        """Create the topics that are missing. Returns each one's number of partitions."""
+    """A client library, with the user's options. None of its connections creates a topic unasked."""
+
+    def admin(self) -> Admin: ...
 
     def source(self, topics: Sequence[str]) -> Source: ...
 
     def sender(self) -> Sender: ...
-
-
-def user_options(settings: KafkaSettings) -> dict[str, str]:
-    if not all("=" in option for option in settings.kafka_option):
-        # It may be a password, so it is not quoted.
-        raise UserError("A --kafka-option has no '='; write KEY=VALUE")
-    return {key.strip(): value for key, value in (option.split("=", 1) for option in settings.kafka_option)}
-
-
-def member_name() -> str:
-    """The range assignor serves members in the order of their names, so the older keeps a lone partition."""
-    return f"stream-icll-{time.time_ns() // 1_000_000}"
-
-
-def unreachable(settings: KafkaSettings) -> str:
-    return f"Cannot reach Kafka at {settings.bootstrap}; check --bootstrap, and any TLS or SASL options"

@@ -3,17 +3,19 @@
 import json
 import random
 import signal
+import threading
 import time
 
 import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score
 
+from stream_icll.errors import BrokerError
+from stream_icll.io.kafka import client_for
+from stream_icll.settings import KafkaSettings
 from tests import rig, streams
-from tests.rig import QUICK_GROUP, Serving, run, until
+from tests.rig import QUICK_GROUP, Serving, kafka_options, run, until
 from tests.streams import FLAGS
-
-CLIENTS = ["kafka-python", "confluent"]
 
 
 def precision(payments, scores):
@@ -23,7 +25,6 @@ def precision(payments, scores):
     )
 
 
-@pytest.mark.parametrize("client", CLIENTS)
 def test_a_backlog_on_four_partitions_scores_as_its_backtest(
     cluster, topics, payments, payments_file, tmp_path, client
 ):
@@ -52,8 +53,7 @@ def test_a_backlog_on_four_partitions_scores_as_its_backtest(
     )
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-def test_it_waits_for_a_broker_and_outlasts_a_pause(tmp_path, payments, client):
+def test_it_waits_for_a_broker_and_outlasts_a_pause(java, tmp_path, payments, client):
     port, sent = rig.free_port(), streams.transactions(payments[:200])
     where = ["--bootstrap", f"127.0.0.1:{port}", "--client", client, "--state-dir", tmp_path]
     secret = [
@@ -63,42 +63,30 @@ def test_it_waits_for_a_broker_and_outlasts_a_pause(tmp_path, payments, client):
     with Serving(*where, *FLAGS, *secret, *QUICK_GROUP) as service:
         service.says(f"Cannot reach Kafka at 127.0.0.1:{port}")
         assert service.get("/healthz") and not service.get("/readyz")
-        with rig.tansu(port) as cluster:
+        with rig.apache_kafka(port=port) as cluster:
             until(lambda: service.get("/readyz"))
             cluster.send("transactions", sent[:100])
             service.reaches("transactions", 100)
-            cluster.process.send_signal(signal.SIGSTOP)
+            cluster.nodes[0].process.send_signal(signal.SIGSTOP)
             until(lambda: not service.get("/readyz"))
-            cluster.process.send_signal(signal.SIGCONT)
+            cluster.nodes[0].process.send_signal(signal.SIGCONT)
             cluster.send("transactions", sent[100:])
             assert len(cluster.scores("scores", 200)) == 200
             assert service.stop() == 0
         assert "hunter2" not in service.log() and "Traceback" not in service.log()
 
 
-def test_kills_lose_no_score_and_repeat_no_label(payments, payments_file, tmp_path):
+def test_kills_lose_no_score_and_repeat_no_label(deployment, payments, payments_file):
     rng = random.Random(0)
-    with rig.noida() as cluster:
-        where = ["--bootstrap", cluster.address, *FLAGS]
-        run("replay", payments_file, *where, "--label-delay", "1d", check=True)
-        where += ["--state-dir", tmp_path, "--kafka-option", "group_instance_id=only"]
-        for _ in range(4):
-            with Serving(*where) as service:
-                service.reaches("transactions", 1)
-                time.sleep(rng.uniform(0, 0.3))
-        with Serving(*where) as service:
-            cluster.send(
-                "transactions",
-                [
-                    streams.transactions(payments[-1:])[0]
-                    | {"id": "last", "time": int(payments.time.max()) + 2 * 86_400}
-                ],
-            )
-            scores = cluster.scores("scores", len(payments) + 1)
-            until(lambda: service.metrics().get("ready") and not service.metrics()["lag"])
-            assert service.stop() == 0
-    assert {each["id"] for each in scores} == {*payments.id, "last"}
-    assert streams.remembered(tmp_path) == (len(payments) + 1, len(payments), payments.fraud.sum())
+    kafka = deployment.topics.flags(deployment.cluster)
+    run("replay", payments_file, *kafka, *FLAGS, "--label-delay", "0", check=True)
+    static = kafka_options(group_instance_id="only")
+    for _ in range(4):
+        with deployment.serve(group=static) as service:
+            service.says("Reading")
+            time.sleep(rng.uniform(0.3, 0.8))
+    with deployment.serve(group=static) as service:
+        deployment.finish(service, payments)
 
 
 def test_a_second_process_with_its_own_state_refuses_to_split_the_group(cluster, topics, tmp_path, payments):
@@ -120,17 +108,14 @@ def test_workers_share_partitions_labels_and_histories(cluster, topics, database
         rows.to_csv(tmp_path / "part.csv", index=False)
         run("replay", tmp_path / "part.csv", *kafka, "--label-delay", "1d", check=True)
 
-    def shares(service):
-        return service.log().rpartition("Reading")[2].partition("\n")[0].count("[") == 4
-
     last = payments[-1:].assign(id="last", time=payments.time.max() + 2 * 86_400)
     with Serving(*worker) as doomed, Serving(*worker) as survivor:
-        until(lambda: shares(doomed) and shares(survivor))
+        until(lambda: doomed.count_partitions() == survivor.count_partitions() == 4)
         send(payments[:14_000])
         doomed.reaches("transactions", 3_000)
         doomed.kill()
         with Serving(*worker) as added:
-            until(lambda: shares(added))
+            until(lambda: added.count_partitions() == 4)
             send(pd.concat([payments[14_000:], last]))
             scores = cluster.scores(topics.scores, len(payments) + 1)
             added.reaches("transactions", 1_000)
@@ -141,17 +126,16 @@ def test_workers_share_partitions_labels_and_histories(cluster, topics, database
     assert precision(payments[14_000:], scores) > precision(payments[14_000:], alone) - 0.07
 
 
-def test_compressed_and_huge_messages_stop_nothing(tmp_path):
+def test_compressed_and_huge_messages_stop_nothing(deployment, cluster, topics):
     codecs = ["gzip", "snappy", "lz4", "zstd"]
-    with rig.noida() as cluster:
-        cluster.create(["transactions"])
-        for codec in codecs:
-            cluster.send("transactions", [{"id": codec, "time": 1, "x": "a" * 500}], compression_type=codec)
-        cluster.send("transactions", [b"x" * 1_048_000, None], key=b"k")
-        cluster.send("transactions", [{"id": "huge key", "time": 2}], key=b"k" * 1_048_000)
-        with Serving("--bootstrap", cluster.address, "--state-dir", tmp_path):
-            assert [score["id"] for score in cluster.scores("scores", 5)] == [*codecs, "huge key"]
-            assert len(cluster.read("dead-letters", lambda records: len(records) > 1)) == 2
+    cluster.create([topics.transactions])
+    for codec in codecs:
+        cluster.send(topics.transactions, [{"id": codec, "time": 1, "x": "a" * 500}], compression_type=codec)
+    cluster.send(topics.transactions, [b"x" * 1_048_000, None], key=b"k")
+    cluster.send(topics.transactions, [{"id": "huge key", "time": 2}], key=b"k" * 1_048_000)
+    with deployment.serve():
+        assert [score["id"] for score in cluster.scores(topics.scores, 5)] == [*codecs, "huge key"]
+        assert len(cluster.read(topics.dead_letters, lambda records: len(records) > 1)) == 2
 
 
 def test_replay_keeps_its_pace_and_prefixes_row_numbers(cluster, topics, tmp_path):
@@ -177,3 +161,15 @@ def test_replay_keeps_its_pace_and_prefixes_row_numbers(cluster, topics, tmp_pat
         {"id": f"{digest}-{i}", "label": 1, "time": 10 * i + 5} for i in (0, 2)
     ]
     assert sent[2].timestamp - sent[0].timestamp > 1_500 and told[1].timestamp - sent[0].timestamp > 2_000
+
+
+def test_failed_attempts_to_connect_leave_no_thread_behind():
+    unreachable = KafkaSettings(
+        bootstrap=f"127.0.0.1:{rig.free_port()}", kafka_option=("bootstrap_timeout_ms=50",)
+    )
+    client = client_for(unreachable)
+    before = set(threading.enumerate())
+    for connect in (client.admin, client.sender, lambda: client.source(["any"])):
+        with pytest.raises(BrokerError, match="Cannot reach Kafka"):
+            connect()
+    until(lambda: set(threading.enumerate()) <= before, 5, "the client's threads to end")

@@ -1,0 +1,104 @@
+"""One partition's records that are polled but not yet taken."""
+
+import time
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_icll.columns import Columns
+from stream_icll.io.kafka import Position
+
+LOOK_AHEAD = 8  # records by which a time is judged: so many stray times in a row do no harm
+PATIENCE = 5.0  # seconds that a backlog waits for a partition: enough for a new leader to be found
+
+
+@dataclass
+class Messages(Columns):
+    """Kafka records, as they came and as they were parsed."""
+
+    partition: np.ndarray
+    offset: np.ndarray
+    key: np.ndarray
+    value: np.ndarray
+    schema_header: np.ndarray
+    content: np.ndarray  # as parsed
+    id: np.ndarray
+    time: np.ndarray
+    received: np.ndarray  # by the wall clock
+
+
+def release_times(times: np.ndarray) -> np.ndarray:
+    """Rising times by which to release a partition's records. No stray or missing one holds the others up."""
+    least = times.copy()
+    for ahead in range(1, min(LOOK_AHEAD, len(times))):
+        np.fmin(least[:-ahead], times[ahead:], least[:-ahead])
+    return np.fmax.accumulate(np.fmax(least, -np.inf))
+
+
+class PartitionBuffer:
+    """A queue of messages, which knows up to what event time it is complete."""
+
+    def __init__(self) -> None:
+        self.position = Position()
+        self.release_times = np.empty(0)
+        self._times = np.empty(0)
+        self._parts: deque[Messages] = deque()
+        self._late_since: float | None = None
+
+    def __len__(self) -> int:
+        return len(self.release_times)
+
+    @property
+    def backlog(self) -> int:
+        """Records not yet taken, whether polled or not."""
+        return (self.position.lag or 0) + len(self)
+
+    @property
+    def next_offset(self) -> int | None:
+        """From where to read, once all that was taken is dealt with."""
+        return int(self._parts[0].offset[0]) if self._parts else self.position.offset
+
+    @property
+    def next_time(self) -> float:
+        """Of the first record, or infinite."""
+        return self.release_times[0] if len(self) else np.inf
+
+    def watermark(self, wanted: float) -> float:
+        """The time before which nothing more will come from here.
+
+        A partition that has stayed short of the `wanted` time for `PATIENCE` is no longer waited for,
+        until it has caught up. Its watermark is then infinite, like that of one with nothing more to read.
+        """
+        if self.position.lag == 0 or self.position.out_of_range:
+            watermark = np.inf
+        elif len(self):
+            watermark = self.release_times[max(0, len(self) - LOOK_AHEAD)]
+        else:
+            watermark = -np.inf
+        if watermark >= wanted:
+            self._late_since = None
+            return watermark
+        if self._late_since is None:
+            self._late_since = time.monotonic()
+        return watermark if time.monotonic() - self._late_since < PATIENCE else np.inf
+
+    def count_until(self, moment: float) -> int:
+        return int(np.searchsorted(self.release_times, moment, "right"))
+
+    def add(self, messages: Messages) -> None:
+        self._parts.append(messages)
+        self._times = np.append(self._times, messages.time)
+        self.release_times = release_times(self._times)
+
+    def take(self, count: int) -> list[Messages]:
+        self.release_times = self.release_times[count:]
+        self._times = self._times[count:]
+        taken = []
+        while count:
+            part = self._parts.popleft()
+            if len(part) > count:
+                self._parts.appendleft(part[count:])
+            taken.append(part[:count])
+            count -= len(taken[-1])
+        return taken

@@ -1,0 +1,105 @@
+"""The state's database in PostgreSQL, which workers share.
+
+Nothing outlives a transaction: no setting, lock or prepared statement. So it works behind a pool in transaction
+mode, such as PgBouncer, and leaves the pool's connections as it found them.
+"""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from stream_icll.errors import StorageError, UserError
+from stream_icll.state.database import Database, first_line
+
+log = logging.getLogger(__name__)
+
+BEGIN = """
+BEGIN ISOLATION LEVEL READ COMMITTED;
+-- A worker that hangs must not keep its row locks.
+SET LOCAL idle_in_transaction_session_timeout = '30s';
+-- Tables that have grown since they were last analysed would be scanned whole.
+SET LOCAL enable_seqscan = off;
+-- That makes a scan of the one-row tables look so costly that it would be compiled, at every call.
+SET LOCAL jit = off
+"""
+
+TURN = "hashtext('stream-icll')"
+# The wait is longer than the default deadlock_timeout, so that a deadlock is still found.
+WAIT_FOR_TURN = f"""
+SAVEPOINT turn;
+SET LOCAL lock_timeout = '1500ms';
+SELECT pg_advisory_xact_lock({TURN});
+SET LOCAL lock_timeout = DEFAULT;
+RELEASE turn
+"""
+# A turn is a quick run of statements, so a holder that keeps the server waiting for seconds has hung. No time-out of
+# the server's covers all of that: it may be in the middle of a COPY, or of being sent a result.
+EVICT_HUNG = f"""
+SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+WHERE locktype = 'advisory' AND granted AND objid = {TURN}::oid AND objsubid = 1
+    AND datname = current_database() AND usename = current_user
+    AND wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '2500ms'
+"""
+
+
+class PostgreSQL(Database):
+    """A turn is an advisory lock."""
+
+    shared = True
+    dialect: ClassVar = {
+        "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        "number": "BIGINT PRIMARY KEY",
+        "bytes": "BYTEA",
+        "clustered": "",
+        "list": "{%s}",
+        "among": "= ANY(?::bigint[])",
+        # No worker ever waits for another's rows, so none can deadlock: what it skips, it tries again later.
+        "unless_taken": "FOR UPDATE SKIP LOCKED",
+        "take_chores": "SELECT pg_try_advisory_xact_lock(hashtext('stream-icll chores'))",
+        # Not through to_regclass(), whose cache would miss a table that another worker has only just created.
+        "columns": "SELECT column_name::text FROM information_schema.columns"
+        " WHERE table_name = ? AND table_schema = ANY(current_schemas(false)) ORDER BY ordinal_position",
+    }
+
+    def __init__(self, url: str) -> None:
+        try:
+            import psycopg
+        except ImportError:
+            raise UserError("--state-url needs the postgres extra: pip install '.[postgres]'") from None
+        self.failure = psycopg.Error
+        self._turn_is_taken = psycopg.errors.LockNotAvailable
+        try:
+            self.connection = psycopg.connect(
+                url, autocommit=True, connect_timeout=10, prepare_threshold=None
+            )
+        except psycopg.ProgrammingError:
+            # Its own message quotes the URL, password and all.
+            raise UserError(
+                "--state-url is not a URL like postgresql://user:password@host/database"
+            ) from None
+        except psycopg.Error as error:
+            raise StorageError(f"Cannot reach the state database: {first_line(error)}") from None
+
+    def _begin(self) -> None:
+        self.connection.execute(BEGIN)
+
+    def _wait_for_turn(self) -> None:
+        while True:
+            try:
+                self.connection.execute(WAIT_FOR_TURN)
+                return
+            except self._turn_is_taken:
+                self.connection.execute("ROLLBACK TO turn; RELEASE turn; SELECT pg_stat_clear_snapshot()")
+            if self.all(EVICT_HUNG):
+                log.warning("Another worker hung while it was storing a step; its connection has been ended")
+
+    def _spell(self, sql: str) -> str:
+        return super()._spell(sql).replace("?", "%s")
+
+    def run(self, sql: str, *values: object) -> Any:
+        return self.connection.execute(self._spell(sql), values, binary=True)
+
+    def insert(self, table: str, *columns: Sequence[object]) -> None:
+        with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+            for row in zip(*columns, strict=True):
+                copy.write_row(row)

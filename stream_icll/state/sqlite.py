@@ -1,0 +1,58 @@
+"""The state's database as a file, for one worker."""
+
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from stream_icll.errors import StorageError
+from stream_icll.state.database import Database
+
+PRAGMAS = (
+    "journal_mode=WAL",
+    # It survives any crash of the process. A power cut may lose the last commits, but with their offsets.
+    "synchronous=NORMAL",
+    "secure_delete=FAST",  # some builds would write every pruned page again, as zeros
+    "cache_size=-65536",
+    "wal_autocheckpoint=5000",
+)
+
+
+class SQLite(Database):
+    """A turn is SQLite's write lock."""
+
+    shared = False
+    failure = sqlite3.Error
+    dialect: ClassVar = {
+        "serial": "INTEGER PRIMARY KEY",
+        "number": "INTEGER PRIMARY KEY",
+        "bytes": "BLOB",
+        "clustered": "WITHOUT ROWID",
+        "list": "[%s]",
+        "among": "IN (SELECT value FROM json_each(?))",
+        "unless_taken": "",
+        "take_chores": "SELECT 1",
+        "columns": "SELECT name FROM pragma_table_info(?) ORDER BY cid",
+    }
+
+    def __init__(self, path: Path) -> None:
+        try:
+            path.touch(0o600)  # the write-ahead log inherits this
+            self.connection = sqlite3.connect(path, timeout=60, isolation_level=None)
+            for pragma in PRAGMAS:
+                self.connection.execute(f"PRAGMA {pragma}")
+        except (OSError, sqlite3.Error) as error:
+            raise StorageError(f"Cannot open {path}: {error}") from error
+
+    def _begin(self) -> None:
+        self.run("BEGIN DEFERRED")
+        self._changes_before = self.connection.total_changes
+
+    def _wait_for_turn(self) -> None:
+        """A transaction cannot begin to write once another has committed since its first read, so it is renewed."""
+        assert self.connection.total_changes == self._changes_before, "written out of turn"
+        self.run("COMMIT")
+        self.run("BEGIN IMMEDIATE")
+
+    def insert(self, table: str, *columns: Sequence[object]) -> None:
+        self.each(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", zip(*columns, strict=True))
