@@ -63,6 +63,7 @@ def test_it_finds_all_that_it_keeps_through_restarts_and_forgets_the_rest(state,
                 durable = opened(store)
             if number % 5 == 0:
                 with store.database.transaction():
+                    durable.begin()
                     found = durable.ledger.find(hash_ids(each[0] for each in sent))
                     details = durable.ledger.details(found[-50:])
                 assert found.key.tolist() == hash_ids(each[0] for each in kept).tolist()
@@ -125,3 +126,17 @@ def test_one_worker_at_a_time_matures_transactions(workers):
         assert commit(quick, 2.5 * DAY, ["d"]).events["matured"] == 0
         slow.seal(taken.lesson, {})
     assert taken.events["matured"] == 2
+
+
+def test_a_label_waits_for_the_lesson_of_a_transaction_that_another_worker_has_only_just_stored(workers):
+    slow, quick = workers
+    with slow.store.database.transaction():
+        slow.begin()
+        commit(quick, 50, ["new"])
+        slow.begin = list  # it has begun already
+        taken = step(slow, 100, ["c"], frauds=["new"])
+        slow.seal(taken.lesson, {})
+    del slow.begin
+    commit(slow, 101, ["d"])
+    window = slow.pipeline.detector.model.window.rows
+    assert window.key[window.status == Status.FRAUD].tolist() == hash_ids(["new"]).tolist()

@@ -147,6 +147,11 @@ class Worker:
         others = self.durable.store.offsets.frontier_of_others(topic, self.partitions[topic])
         if others != self._others:
             self._others, self._others_moved = others, time.monotonic()
+            # Labels that waited for the other workers may be due now, although no transaction follows.
+            detector = self.durable.pipeline.detector
+            if not feed.backlog() and not detector.frozen:
+                settled = min(detector.clock.now, others)
+                self._unfinished = self.durable.ledger.has_due(settled, detector.settings.maturity)
         # A worker that does not move may be dead or hung, and the group takes much longer to find that out.
         patience = PATIENCE if behind else 1.0
         patient = feed.backlog() > CAUGHT_UP and time.monotonic() - self._others_moved < patience

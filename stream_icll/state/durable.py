@@ -104,6 +104,7 @@ class Durable:
         """The start of a step's transaction. Returns incidents from the others' lessons."""
         if time.monotonic() < self._cautious_until:
             self.store.database.take_turn()
+        self.ledger.follow()
         return self.catch_up()
 
     def seal(self, lesson: Lesson, offsets: Mapping[Partition, int], frontier: float = inf) -> list[Incident]:

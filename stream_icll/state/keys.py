@@ -52,12 +52,10 @@ class Keys:
         self._unfiled, self._last = np.empty((0, 2), np.int64), 0
 
     def blocks_of(self, keys: np.ndarray) -> np.ndarray:
-        """Some may have expired."""
-        self.follow()
+        """Of the blocks that have been followed. Some may have expired."""
         signed = np.sort(keys.view(np.int64))
-        filed = self._db.all(
-            "SELECT DISTINCT block FROM icll_keys WHERE key {among}", self._db.listed(signed)
-        )
+        query = "SELECT DISTINCT block FROM icll_keys WHERE key {among} AND block <= ?"
+        filed = self._db.all(query, self._db.listed(signed), self._last)
         return np.array([*_look_up(self._unfiled, signed), *(block for (block,) in filed)], np.int64)
 
     def follow(self) -> None:

@@ -34,6 +34,11 @@ class SqlLedger:
         self._unmatched: list[np.ndarray] = []
         self._expiry = -np.inf
 
+    def follow(self) -> None:
+        """Come to see what other workers have stored. Call before reading the journal, never after: a label must not
+        find a transaction whose lesson this worker has yet to apply."""
+        self._keys.follow()
+
     def add(self, entries: Entries, details: Details) -> None:
         if len(entries):
             self._added.append((entries, details))
@@ -78,11 +83,11 @@ class SqlLedger:
 
     def write(self) -> None:
         """Store the step's changes. Call in this writer's turn."""
+        self.follow()
         self._parking.write()
         if not all(self._blocks.mark(*marked) for marked in self._marked):
             raise Contended("Another worker has just labelled the same transaction")
         for entries, details in self._added:
-            self._keys.follow()
             self._blocks.append(entries, details)
             self._keys.file()
         if expired := self._blocks.prune(self._expiry):
