@@ -8,10 +8,11 @@ import pandas as pd
 from river.drift import ADWIN
 
 from stream_icll.durations import DAY
-from stream_icll.engine.delays import Delays
-from stream_icll.engine.records import Outcomes, Probe, Scored, Status
+from stream_icll.model.delays import Delays
 from stream_icll.monitor.incidents import Incident
 from stream_icll.monitor.monitor import Monitor
+from stream_icll.monitor.observations import Probe, Scored, StatusChanges
+from stream_icll.schema.labels import Status
 
 RATE, BEFORE, AFTER = 0.002, 200_000, 100_000
 BATCH = 250
@@ -26,11 +27,17 @@ def opened(
     inputs = pd.DataFrame(index=range(len(fraud))) if inputs is None else inputs
     values, columns = inputs.to_numpy(np.float32), list(inputs)
     previous = np.full(len(fraud), Status.WAITING)
-    outcomes = Outcomes.of(scored, known=scored.time + delay, previous=previous, status=fraud.astype(int))
+    outcomes = StatusChanges.of(
+        scored,
+        amount=np.ones(len(fraud)),
+        label_time=scored.time + delay,
+        previous=previous,
+        status=fraud.astype(int),
+    )
     for first in range(0, len(fraud), BATCH):
         batch, sample = scored[first : first + BATCH], slice(first + -first % 8, first + BATCH, 8)
         now = batch.time[-1]
-        labelled = outcomes[told : (told := outcomes.known.searchsorted(now, "right"))]
+        labelled = outcomes[told : (told := outcomes.label_time.searchsorted(now, "right"))]
         probe = Probe(scored.time[sample], values[sample], columns)
         for incident in monitor.observe(batch, labelled, probe, delays, now):
             if incident.id not in ids:
@@ -41,7 +48,7 @@ def opened(
 def monitor_alarms(fraud: np.ndarray, rows_a_day: float) -> Iterator[int]:
     """The scores are constant, so that only the labels can raise the alarm."""
     rows, no = np.arange(len(fraud)), np.zeros(len(fraud), bool)
-    scored = Scored(rows, rows * DAY / rows_a_day, np.ones(len(rows)), np.full(len(rows), RATE), no, no)
+    scored = Scored(rows * DAY / rows_a_day, np.full(len(rows), RATE), no, no)
     return (row for row, _ in opened(scored, fraud))
 
 
@@ -78,7 +85,7 @@ def handbook() -> None:
     rows, time = STREAMS["handbook"].read()
     scores = backtest(STREAMS["handbook"]).scores
     columns = (scores.score, scores.alert.astype(bool), scores.warming_up.astype(bool))
-    scored = Scored(rows.index.to_numpy(), time, rows.TX_AMOUNT.to_numpy(), *(c.to_numpy() for c in columns))
+    scored = Scored(time, *(c.to_numpy() for c in columns))
     incidents = [each for _, each in opened(scored, rows.TX_FRAUD.to_numpy(), 7 * DAY, rows[["TX_AMOUNT"]])]
     for incident in incidents:
         print(

@@ -11,8 +11,8 @@ from sklearn.metrics import average_precision_score, log_loss
 
 from benchmarks import shapes
 from benchmarks.reference import STREAMS, Stream, backtest, judge, peers
+from stream_icll.decisions.policy import best_threshold
 from stream_icll.durations import DAY
-from stream_icll.imbalance.policy import best_threshold
 from stream_icll.simulator import CARD_TESTING, Simulator
 
 SEEDS = range(3)

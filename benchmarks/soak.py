@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from stream_icll.durations import DAY
-from stream_icll.engine.records import Labels
+from stream_icll.schema.labels import Labels
 from stream_icll.settings import AlertSettings, ModelSettings, StateSettings
 from stream_icll.simulator import ROLES
-from stream_icll.state.durable import Durable
+from stream_icll.state.manager import StateManager
 from stream_icll.state.store import open_store
 from tests import rig
 
@@ -39,7 +39,7 @@ def soak(folder: Path, rows: int) -> None:
     """Through the service's detector and SQLite, without Kafka."""
     settings, late = ModelSettings(maturity=10 * DAY, retention=10 * DAY), []
     with open_store(StateSettings(state_dir=folder)) as store:
-        durable, began = Durable(store, ROLES, settings, AlertSettings(), None), time.perf_counter()
+        durable, began = StateManager(store, ROLES, settings, AlertSettings(), None), time.perf_counter()
         for first in range(0, rows, STEP):
             table, fraud = traffic(first, STEP)
             columns = {name: table[name].chunk(0) for name in table.column_names}

@@ -7,9 +7,9 @@ import click
 
 from stream_icll.durations import DAY
 from stream_icll.errors import UserError
-from stream_icll.io.kafka import client_for
-from stream_icll.io.replay import Replay
-from stream_icll.io.timeline import Timeline
+from stream_icll.kafka import client_for
+from stream_icll.offline.replay import Replay
+from stream_icll.offline.timeline import Timeline
 from stream_icll.settings import KafkaSettings
 from stream_icll.simulator import LABEL_DELAY, ROLES, Simulator
 

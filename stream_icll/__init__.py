@@ -4,12 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stream_icll.engine.classifier import StreamingICLL
-    from stream_icll.icll.batch import ICLLClassifier
+    from stream_icll.estimators.batch import ICLLClassifier
+    from stream_icll.estimators.streaming import StreamingICLL
 
 __all__ = ["ICLLClassifier", "StreamingICLL"]
 
-_HOMES = {"ICLLClassifier": "stream_icll.icll.batch", "StreamingICLL": "stream_icll.engine.classifier"}
+_HOMES = {
+    "ICLLClassifier": "stream_icll.estimators.batch",
+    "StreamingICLL": "stream_icll.estimators.streaming",
+}
 
 
 def __getattr__(name: str) -> Any:

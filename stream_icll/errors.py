@@ -2,21 +2,21 @@ class UserError(Exception):
     """Something the user can put right. The message names the cause and the fix, in one or two lines."""
 
 
-class Setback(UserError):
+class RetryableError(UserError):
     """A failure that may pass. The service goes back to its last commit and tries again; other commands stop."""
 
 
-class Outdated(Setback):
+class StaleStateError(RetryableError):
     """What is in memory can no longer be carried forward, and has to be recovered anew."""
 
 
-class Reconnect(Setback):
+class Reconnect(RetryableError):
     """The topics or their offsets have changed, and the service has to connect anew to follow them."""
 
 
-class StorageError(Setback):
+class StorageError(RetryableError):
     """The state's database or disk has failed."""
 
 
-class BrokerError(Setback):
+class BrokerError(RetryableError):
     """Kafka or the schema registry has failed, or refuses."""

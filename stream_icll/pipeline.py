@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stream_icll.decisions.reasons import Reason, explain
 from stream_icll.engine.detector import Detector, Step
-from stream_icll.engine.lesson import Lesson
-from stream_icll.engine.reasons import Reason, explain
-from stream_icll.engine.records import Outcomes, Scored
+from stream_icll.engine.journal_entry import JournalEntry
 from stream_icll.monitor.incidents import Incident
 from stream_icll.monitor.monitor import MOST_ALERTS, Monitor
-from stream_icll.plain import Plain
+from stream_icll.monitor.observations import Scored, StatusChanges
+from stream_icll.serialization import StateDict
 
 
 @dataclass
@@ -43,16 +43,19 @@ class Pipeline:
         )
         return dict(zip(rows.tolist(), reasons, strict=True))
 
-    def watch(self, lesson: Lesson) -> list[Incident]:
+    def watch(self, lesson: JournalEntry) -> list[Incident]:
         """Show the monitor what a step taught. Returns the incidents that began or ended."""
         model, now = self.detector.model, self.detector.clock.now
-        scored, outcomes = Scored.of(lesson.entries), Outcomes.of(lesson.changes)
+        scored, outcomes = (
+            Scored.of(lesson.entries),
+            StatusChanges.of(lesson.changes, label_time=lesson.changes.known),
+        )
         incidents = self.monitor.observe(scored, outcomes, lesson.probe, model.window.delays, now)
         if any(incident.about_fraud for incident in incidents):
             model.schedule.hurry()
         return incidents
 
-    def apply(self, lesson: Lesson) -> list[Incident]:
+    def apply(self, lesson: JournalEntry) -> list[Incident]:
         self.detector.apply(lesson)
         return self.watch(lesson)
 
@@ -64,9 +67,9 @@ class Pipeline:
             self.monitor.note_model(model.summary() | {"time": self.detector.clock.now})
         return Counter(refreshes=swapped, refresh_failures=model.failures - failures)
 
-    def state(self) -> Plain:
+    def state(self) -> StateDict:
         return {"detector": self.detector.state(), "monitor": self.monitor.state()}
 
-    def restore(self, state: Plain) -> None:
+    def restore(self, state: StateDict) -> None:
         self.detector.restore(state["detector"])
         self.monitor = Monitor.restore(state["monitor"])

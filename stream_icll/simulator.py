@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from stream_icll.columns import Columns
 from stream_icll.durations import DAY, HOUR, MINUTE
-from stream_icll.io.history import Chunk
+from stream_icll.schema.history import Chunk
 from stream_icll.settings import Roles
 
 ROLES = Roles(id="id", time=("time",), label="fraud", amount="amount", entity=("card", "merchant"))

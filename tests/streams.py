@@ -9,7 +9,7 @@ import pandas as pd
 
 from stream_icll.durations import DAY
 from stream_icll.features.histories import MEMORY
-from stream_icll.io.kafka.memory import MemoryBroker
+from stream_icll.kafka.memory import MemoryBroker
 from stream_icll.offline.backtest import open_backtest
 from stream_icll.service.service import Service
 from stream_icll.settings import (
@@ -21,7 +21,7 @@ from stream_icll.settings import (
     StateSettings,
 )
 from stream_icll.simulator import ROLES, Simulator
-from stream_icll.state.durable import Durable
+from stream_icll.state.manager import StateManager
 from stream_icll.state.store import open_store
 from tests.rig import until
 
@@ -77,7 +77,7 @@ def remembered(where):
     """The transactions, labels and frauds that a state has learned, by recovering it as a new process would."""
     state = StateSettings(state_url=where) if isinstance(where, str) else StateSettings(state_dir=where)
     with open_store(state) as store:
-        pipeline = Durable(store, Roles(), ModelSettings(), AlertSettings(), None).pipeline
+        pipeline = StateManager(store, Roles(), ModelSettings(), AlertSettings(), None).pipeline
     histories = pipeline.detector.featurizer.histories.table.state()["values"].view(MEMORY)
     frauds = int(pipeline.monitor.snapshot().cohorts.frauds.sum())
     return (

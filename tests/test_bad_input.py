@@ -11,8 +11,8 @@ from sklearn.metrics import average_precision_score
 
 from stream_icll.durations import DAY
 from stream_icll.engine.clock import Clock
-from stream_icll.features.cells import Cells
-from stream_icll.io.messages import Decoder, Unreadable
+from stream_icll.schema.encoder import Encoder
+from stream_icll.schema.messages import Decoder, Unreadable
 from stream_icll.service.buffers import release_times
 from stream_icll.settings import Roles, StateSettings
 from stream_icll.simulator import ROLES
@@ -20,7 +20,7 @@ from tests import streams
 from tests.streams import InProcess
 
 YEAR = 365 * DAY
-decoder = Decoder(Cells(ROLES, b"key"), 65_536)
+decoder = Decoder(Encoder(ROLES, b"key"), 65_536)
 
 
 def read(*messages, decoder=decoder):
@@ -94,7 +94,7 @@ def test_forms_of_the_same_content_are_one_transaction():
 
 
 def test_a_time_split_over_columns_may_also_come_whole():
-    split = Decoder(Cells(Roles(time=("date", "clock")), b""), 1_000)
+    split = Decoder(Encoder(Roles(time=("date", "clock")), b""), 1_000)
     for message in ({"date": "1970-01-02", "clock": "01:00:00"}, {"date": "1970-01-02T01:00:00Z"}):
         assert read({"id": 1} | message, decoder=split).time.tolist() == [90_000]
 

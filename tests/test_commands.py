@@ -15,7 +15,7 @@ import pyarrow.csv
 import pytest
 from sklearn.metrics import average_precision_score
 
-from stream_icll.io.files import open_history
+from stream_icll.files import open_history
 from stream_icll.settings import FileSettings, Roles
 from tests.rig import COMMAND, run
 from tests.streams import FLAGS
@@ -184,5 +184,5 @@ def test_a_labels_file_joins_a_history_larger_than_the_sort_may_hold(tmp_path):
     pyarrow.csv.write_csv(history, tmp_path / "history.csv")
     (tmp_path / "told.csv").write_text("id\n7\n1799999\n")
     source = FileSettings(labels_file=tmp_path / "told.csv")
-    with open_history([tmp_path / "history.csv"], Roles(entity=("card",)), source, tell=print) as joined:
+    with open_history([tmp_path / "history.csv"], Roles(entity=("card",)), source, notify=print) as joined:
         assert (joined.rows, joined.frauds) == (1_800_000, 2)

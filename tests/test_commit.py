@@ -9,7 +9,10 @@ import pytest
 from stream_icll.errors import BrokerError, StorageError
 from stream_icll.service import service as service_module
 from stream_icll.settings import StateSettings
-from stream_icll.state import checkpoints, durable, journal, ledger, offsets, sqlite, vaults
+from stream_icll.state import checkpoint_stores as vaults
+from stream_icll.state import checkpoints, journal, offsets, sqlite
+from stream_icll.state import manager as durable
+from stream_icll.state import transaction_store as ledger
 from tests import streams
 from tests.streams import InProcess, WatchedBroker
 
@@ -23,7 +26,7 @@ STEPS = {
     "the acknowledgement": (WatchedBroker, "flush", BrokerError("timed out")),
     "advancing the offsets": (offsets.Offsets, "advance", offsets.Fenced("taken over")),
     "appending the lesson": (journal.Journal, "append", sqlite3.OperationalError("disk I/O error")),
-    "the end of the transaction": (durable.Durable, "seal", StorageError("connection lost")),
+    "the end of the transaction": (durable.StateManager, "seal", StorageError("connection lost")),
     "writing a checkpoint": (vaults.os, "fsync", OSError(errno.ENOSPC, "No space left on device")),
     "registering a checkpoint": (
         checkpoints.Checkpoints,

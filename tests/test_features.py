@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from stream_icll.decisions.wording import describe
 from stream_icll.durations import DAY
 from stream_icll.features.featurizer import Feature
 from stream_icll.features.histories import FEATURES, Histories, Verdicts
-from stream_icll.features.table import Table
-from stream_icll.features.wording import describe
+from stream_icll.hashtable import Table
 
 
 def verdicts(*rows):

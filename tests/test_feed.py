@@ -1,7 +1,7 @@
 """The merging of partitions, with a broker that misbehaves on cue."""
 
-from stream_icll.io.kafka import Topic
-from stream_icll.io.kafka.topics import ensure_topics
+from stream_icll.kafka import Topic
+from stream_icll.kafka.topics import ensure_topics
 from stream_icll.service import buffers
 from stream_icll.settings import StateSettings
 from tests import streams

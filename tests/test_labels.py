@@ -3,8 +3,8 @@
 import pytest
 
 from stream_icll.durations import DAY
-from stream_icll.engine.records import Status
-from stream_icll.features.hashing import hash_ids
+from stream_icll.hashing import hash_ids
+from stream_icll.schema.labels import Status
 from stream_icll.settings import StateSettings
 from tests import streams
 from tests.streams import InProcess

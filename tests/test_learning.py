@@ -8,10 +8,10 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from stream_icll.durations import DAY
-from stream_icll.engine import model
-from stream_icll.engine.delays import Delays
 from stream_icll.errors import UserError
-from stream_icll.offline.figures import ranking_figures
+from stream_icll.model import model
+from stream_icll.model.delays import Delays
+from stream_icll.offline.metrics import ranking_metrics
 from stream_icll.settings import AlertSettings, Roles
 from stream_icll.simulator import ROLES, START
 from tests.streams import backtest
@@ -95,7 +95,7 @@ def test_delays_are_estimated_although_the_long_ones_are_mostly_still_to_come():
     ],
 )
 def test_degenerate_streams_get_sound_scores(x, fraud, tmp_path, monkeypatch):
-    monkeypatch.setattr("stream_icll.io.files.FileHistory.leak", lambda self: None)
+    monkeypatch.setattr("stream_icll.files.FileHistory.leak", lambda self: None)
     frame = pd.DataFrame({"time": np.arange(3_000) * 60, "x": x * 1.0, "fraud": fraud.astype(int)})
     scored, run = backtest(frame, tmp_path, BARE, (600.0, 600.0))
     assert scored.score.between(0, 1).all() and not run.events["refresh_failures"]
@@ -123,7 +123,7 @@ def test_id_label_and_time_are_never_features(payments, tmp_path):
 def test_a_fraud_whose_features_were_not_held_is_refused_rather_than_given_anothers(
     payments, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("stream_icll.io.files.reader.CHUNK_ROWS", 500)
+    monkeypatch.setattr("stream_icll.files.reader.CHUNK_ROWS", 500)
     copy = payments[499:500].assign(fraud=1)
     rows = pd.concat([payments[:499], copy.assign(fraud=0), copy, payments[500:3_000]])
     with pytest.raises(UserError, match="An id occurs twice"):
@@ -185,6 +185,6 @@ def test_figures_agree_with_scikit_learn_even_on_ties(seed):
     rng = np.random.default_rng(seed)
     fraud = rng.random(500) < 0.1
     score = (rng.random(500) + 0.3 * fraud).round(1)
-    assert ranking_figures(fraud, score) == pytest.approx(
+    assert ranking_metrics(fraud, score) == pytest.approx(
         (average_precision_score(fraud, score), roc_auc_score(fraud, score))
     )

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pytest
 
 from stream_icll.durations import DAY
-from stream_icll.engine.records import Labels, Status
-from stream_icll.errors import Outdated
-from stream_icll.features.hashing import hash_ids
+from stream_icll.errors import StaleStateError
+from stream_icll.hashing import hash_ids
+from stream_icll.schema.labels import Labels, Status
 from stream_icll.settings import AlertSettings, ModelSettings, StateSettings
 from stream_icll.simulator import ROLES
 from stream_icll.state import blocks, keys
-from stream_icll.state.durable import Durable
+from stream_icll.state.manager import StateManager
 from stream_icll.state.store import open_store
 from tests import streams
 
@@ -21,7 +21,9 @@ MATURITY, RETENTION = 2 * DAY, 3 * DAY
 
 
 def opened(store):
-    return Durable(store, ROLES, ModelSettings(maturity=MATURITY, retention=RETENTION), AlertSettings(), None)
+    return StateManager(
+        store, ROLES, ModelSettings(maturity=MATURITY, retention=RETENTION), AlertSettings(), None
+    )
 
 
 def step(durable, time, ids=(), frauds=(), amount=10.0):
@@ -106,7 +108,7 @@ def test_workers_label_neighbours_at_once_without_waiting(workers, database_url)
 
 def test_a_label_that_two_workers_get_at_once_is_learned_once(workers, database_url):
     slow, quick = workers
-    with pytest.raises(Outdated, match="same transaction"), slow.store.database.transaction():
+    with pytest.raises(StaleStateError, match="same transaction"), slow.store.database.transaction():
         taken = step(slow, 100, ["c"], frauds=["a"])
         commit(quick, 100, ["d"], frauds=["a"])
         slow.seal(taken.lesson, {})

@@ -16,9 +16,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stream_icll.errors import BrokerError, UserError
-from stream_icll.features.cells import Cells
-from stream_icll.io.messages import Decoder, Unreadable
-from stream_icll.io.registry import RegistryReader
+from stream_icll.kafka.registry import RegistryReader
+from stream_icll.schema.encoder import Encoder
+from stream_icll.schema.messages import Decoder, Unreadable
 from stream_icll.settings import KafkaSettings, Roles, StateSettings
 from tests.streams import InProcess
 
@@ -69,13 +69,13 @@ class MockRegistry(HTTPServer):
         self.replies[path] = reply(200, {"schema": json.dumps(schema), "references": links} | more)
 
     def decoder(self, roles=ROLES):
-        return Decoder(Cells(roles, b"key"), 65_536, RegistryReader(self.url))
+        return Decoder(Encoder(roles, b"key"), 65_536, RegistryReader(self.url))
 
 
 @pytest.fixture
 def registry(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("stream_icll.io.registry.sleep", lambda seconds: None)
+    monkeypatch.setattr("stream_icll.kafka.registry.sleep", lambda seconds: None)
     with MockRegistry() as server:
         server.add(1, PAYMENT)
         Thread(target=server.serve_forever, args=[0.01]).start()
@@ -309,7 +309,7 @@ def test_whatever_is_not_the_registrys_answer_is_waited_out(registry, answer):
 
 
 def test_a_slow_reply_is_given_up(registry, monkeypatch):
-    monkeypatch.setattr("stream_icll.io.registry.monotonic", iter(range(0, 10**6, 100)).__next__)
+    monkeypatch.setattr("stream_icll.kafka.registry.monotonic", iter(range(0, 10**6, 100)).__next__)
     with pytest.raises(BrokerError, match="too slow"):
         read(registry, GOOD)
 
@@ -382,7 +382,7 @@ def test_a_schema_registered_a_moment_ago_is_awaited_once(registry, monkeypatch)
         pauses.append(seconds)
         registry.add(7, PAYMENT)
 
-    monkeypatch.setattr("stream_icll.io.registry.sleep", catch_up)
+    monkeypatch.setattr("stream_icll.kafka.registry.sleep", catch_up)
     decoder = registry.decoder()
     for _ in range(2):
         assert decoder.parse_transactions([avro(n, PAYMENT) for n in (7, 8, 9)]).ids == ["1", "", ""]
@@ -418,7 +418,7 @@ def test_the_schema_may_be_named_in_a_header(registry, header):
 
 
 def test_without_a_registry_a_header_leaves_only_json_readable():
-    decoder = Decoder(Cells(ROLES, b"key"), 65_536)
+    decoder = Decoder(Encoder(ROLES, b"key"), 65_536)
     plain, binary = decoder.parse_transactions([PLAIN, b"\2\x0a"], [prefix(1)] * 2).content
     assert plain == {"id": 1, "time": 5}
     assert "--schema-registry" in str(binary)

@@ -15,10 +15,11 @@ from stream_icll.errors import UserError
 from stream_icll.features.histories import MEMORY
 from stream_icll.settings import KafkaSettings, Roles, StateSettings
 from stream_icll.simulator import ROLES
-from stream_icll.state import durable, versions
+from stream_icll.state import manager as durable
+from stream_icll.state import versions
+from stream_icll.state.checkpoint_stores import DatabaseVault
 from stream_icll.state.checkpoints import Checkpoint, worth_keeping
 from stream_icll.state.store import open_store, sole_use
-from stream_icll.state.vaults import DatabaseVault
 from tests import streams
 from tests.streams import InProcess
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from stream_icll.cli.options import Files, command, files_argument, json_option
-from stream_icll.cli.output import check_outputs, print_json, print_table, progress, show, tell
+from stream_icll.cli.output import check_outputs, notify, print_json, print_table, progress, show
 from stream_icll.settings import AlertSettings, FileSettings, ModelSettings, Roles, StateSettings
 
 report_option = click.option("--report", type=click.Path(path_type=Path), help="Write an HTML report.")
@@ -36,11 +36,11 @@ def backtest(
     check_outputs([scores, report], [*files, source.labels_file])
 
     from stream_icll.offline.backtest import open_backtest
-    from stream_icll.offline.figures import summarise
+    from stream_icll.offline.metrics import summarise
     from stream_icll.offline.scores import scores_writer
 
     with ExitStack() as stack:
-        run = stack.enter_context(open_backtest(files, roles, source, model, alerts, state, tell))
+        run = stack.enter_context(open_backtest(files, roles, source, model, alerts, state, notify))
         write = stack.enter_context(scores_writer(scores)) if scores else None
         with progress("Scoring", run.history.rows) as bar:
             for played in run.play(explain=bool(scores or report)):
@@ -54,7 +54,7 @@ def backtest(
     figures |= {"refreshes": run.events["refreshes"], "incidents": len(monitor.incidents)}
     named = {_name(key, run.history.roles, alerts): show(value) for key, value in figures.items()}
     if report:
-        from stream_icll.monitor.report import Run, write_report
+        from stream_icll.web.report import Run, write_report
 
         runs = {"stream-icll": Run(judged.fraud, judged.score, judged.amount)}
         title = ", ".join(f.name for f in files)

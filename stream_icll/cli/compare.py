@@ -6,7 +6,7 @@ import click
 from stream_icll.cli.backtest import report_option
 from stream_icll.cli.init import chosen, write_config
 from stream_icll.cli.options import Files, command, files_argument, json_option
-from stream_icll.cli.output import check_outputs, print_json, print_table, progress, show, tell
+from stream_icll.cli.output import check_outputs, notify, print_json, print_table, progress, show
 from stream_icll.errors import UserError
 from stream_icll.settings import METHODS, AlertSettings, FileSettings, ModelSettings, Roles, StateSettings
 
@@ -45,7 +45,7 @@ def compare(
     from stream_icll.offline.backtest import open_backtest
     from stream_icll.offline.compare import Shadow, rank, severity
 
-    with open_backtest(files, roles, source, model, alerts, StateSettings(), tell) as run:
+    with open_backtest(files, roles, source, model, alerts, StateSettings(), notify) as run:
         history = run.history
         if not history.frauds or history.frauds == history.rows:
             raise UserError(
@@ -55,7 +55,9 @@ def compare(
             skipped = [name for name in METHODS if "learner" in METHODS[name] and history.rows > ROW_BY_ROW]
             methods = tuple(name for name in METHODS if name not in skipped)
             if skipped:
-                tell(f"Leaving out {', '.join(skipped)}, which are slow on this many rows; ask with --method")
+                notify(
+                    f"Leaving out {', '.join(skipped)}, which are slow on this many rows; ask with --method"
+                )
         shadows = [Shadow(name, model, alerts, history.rows) for name in dict.fromkeys(methods)]
         with progress(f"Comparing {len(shadows)} methods", history.rows) as bar:
             for played in run.play(explain=False):
@@ -99,7 +101,7 @@ def compare(
         for row in ranking
     ]
     if report:
-        from stream_icll.monitor.report import Run, write_report
+        from stream_icll.web.report import Run, write_report
 
         runs = {
             name: Run(results[name].fraud, results[name].score, results[name].amount)
@@ -123,4 +125,4 @@ def compare(
         click.echo(notes[0] + "\n")
         print_table([list(table[0]), *(list(row.values()) for row in table)])
         click.echo("\n" + notes[1])
-    tell(f"Wrote {output}; serve the winner with --config {output}")
+    notify(f"Wrote {output}; serve the winner with --config {output}")

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from stream_icll.cli.options import SETTINGS, Files, command, files_argument, json_option
-from stream_icll.cli.output import check_outputs, print_json, tell, toml
+from stream_icll.cli.output import check_outputs, notify, print_json, toml
 from stream_icll.durations import exact_duration
 from stream_icll.errors import UserError
 from stream_icll.settings import FileSettings, Roles
@@ -41,14 +41,14 @@ def init(files: Files, output: Path, force: bool, as_json: bool, roles: Roles, s
     """Work out a file's column roles, and write them as a config."""
     from dataclasses import replace
 
-    from stream_icll.io.files import open_history
-    from stream_icll.io.timeline import label_delay
+    from stream_icll.files import open_history
+    from stream_icll.offline.timeline import label_delay
 
     check_outputs([output], [*files, source.labels_file])
     if output.exists() and not force:
         raise UserError(f"{output} exists; add --force to replace it, or name another --output")
-    with open_history(files, roles, source, tell=tell) as history:
-        values = chosen(history.roles, replace(source, label_delay=label_delay(source, history.span, tell)))
+    with open_history(files, roles, source, notify=notify) as history:
+        values = chosen(history.roles, replace(source, label_delay=label_delay(source, history.span, notify)))
     text = write_config(
         output, "Settings for stream-icll. Give this file to any command with --config.", values
     )
@@ -56,4 +56,4 @@ def init(files: Files, output: Path, force: bool, as_json: bool, roles: Roles, s
         print_json(values)
     else:
         click.echo(text)
-    tell(f"Wrote {output}; check it, then pass --config {output}")
+    notify(f"Wrote {output}; check it, then pass --config {output}")

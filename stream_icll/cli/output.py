@@ -11,7 +11,7 @@ import click
 from stream_icll.errors import UserError
 
 
-def tell(notice: str) -> None:
+def notify(notice: str) -> None:
     click.echo(notice, err=True)
 
 

@@ -1,7 +1,7 @@
 import click
 
 from stream_icll.cli.options import Files, command, files_argument, json_option
-from stream_icll.cli.output import print_json, progress, tell
+from stream_icll.cli.output import notify, print_json, progress
 from stream_icll.settings import FileSettings, KafkaSettings, ReplaySettings, Roles
 
 
@@ -17,14 +17,17 @@ def replay(
     pace: ReplaySettings,
 ) -> None:
     """Send a history to Kafka, its labels late."""
-    from stream_icll.io.files import open_history
-    from stream_icll.io.kafka import client_for
-    from stream_icll.io.replay import Replay
-    from stream_icll.io.timeline import Timeline, label_delay
+    from stream_icll.files import open_history
+    from stream_icll.kafka import client_for
+    from stream_icll.offline.replay import Replay
+    from stream_icll.offline.timeline import Timeline, label_delay
 
     client = client_for(kafka)
-    with open_history(files, roles, source, tell=tell) as history, progress("Sending", history.rows) as bar:
-        timeline = Timeline(label_delay(source, history.span, tell), source.only_fraud_labels, pace.seed)
+    with (
+        open_history(files, roles, source, notify=notify) as history,
+        progress("Sending", history.rows) as bar,
+    ):
+        timeline = Timeline(label_delay(source, history.span, notify), source.only_fraud_labels, pace.seed)
         sending = Replay(history, timeline, roles, kafka, history.id_prefix, pace.speed)
         for count in sending.run(client):
             bar.update(count)

@@ -41,7 +41,7 @@ def serve(
     stop = stop_on_signals()
     state.require_one()
 
-    from stream_icll.io.kafka import client_for
+    from stream_icll.kafka import client_for
     from stream_icll.service.service import Service
     from stream_icll.state.store import sole_use
 
@@ -64,7 +64,7 @@ def watched(service: "Service", monitoring: MonitorSettings) -> Iterator[str | N
     import logging
 
     from stream_icll.monitor import logs
-    from stream_icll.monitor.server import serve_http
+    from stream_icll.web.server import serve_http
 
     logs.configure(monitoring.log_format)
     log, url = logging.getLogger(__name__), None

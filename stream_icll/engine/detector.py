@@ -8,17 +8,19 @@ import numpy as np
 
 from stream_icll.columns import widen
 from stream_icll.engine.clock import Clock
+from stream_icll.engine.journal_entry import JournalEntry, touches_fraud, verdicts
 from stream_icll.engine.labelling import settle
-from stream_icll.engine.ledger import Ledger
-from stream_icll.engine.lesson import Lesson, touches_fraud, verdicts
-from stream_icll.engine.model import Model
-from stream_icll.engine.records import Changes, Details, Entries, Examples, Labels, Probe, Status
-from stream_icll.engine.window import as_examples
-from stream_icll.features.cells import Transactions
+from stream_icll.engine.records import Changes, Details, Entries, Examples
+from stream_icll.engine.transaction_store import Ledger
 from stream_icll.features.featurizer import Featurizer
-from stream_icll.features.hashing import draws
-from stream_icll.features.table import locate
-from stream_icll.plain import Plain
+from stream_icll.hashing import draws
+from stream_icll.hashtable import locate
+from stream_icll.model.model import Model
+from stream_icll.model.window import as_examples
+from stream_icll.monitor.observations import Probe
+from stream_icll.schema.encoder import Transactions
+from stream_icll.schema.labels import Labels, Status
+from stream_icll.serialization import StateDict
 from stream_icll.settings import AlertSettings, ModelSettings, Roles
 
 SMALLEST_STEP, LARGEST_STEP = 32, 4_096
@@ -31,7 +33,7 @@ class Step:
     answers: Entries  # one for each row of the batch; for a redelivered one, what it was given the first time
     fresh: np.ndarray  # the other rows
     features: np.ndarray  # of the fresh rows
-    lesson: Lesson
+    lesson: JournalEntry
     events: Counter[str]
 
 
@@ -99,7 +101,7 @@ class Detector:
         )
         events.update(transactions=len(entries), alerts=int(entries.alert.sum()))
 
-        lesson = Lesson(
+        lesson = JournalEntry(
             clock=copy(self.clock),
             columns=list(self.featurizer.columns) if unseen else [],
             entries=entries,
@@ -126,7 +128,7 @@ class Detector:
             features[at < 0] = widen(self.ledger.details(answers[at < 0]).features, width)
         return features
 
-    def apply(self, lesson: Lesson) -> None:
+    def apply(self, lesson: JournalEntry) -> None:
         """Learn what a step taught in an earlier life of this process, or in another worker."""
         if lesson.clock.now >= self.clock.now:
             self.clock = copy(lesson.clock)
@@ -181,11 +183,11 @@ class Detector:
             entries.time[drawn], features[drawn][:, at], [name for _, name in self.featurizer.columns]
         )
 
-    def state(self) -> Plain:
+    def state(self) -> StateDict:
         parts = {"featurizer": self.featurizer.state(), "model": self.model.state()}
         return {"clock": copy(self.clock), **parts}
 
-    def restore(self, state: Plain) -> None:
+    def restore(self, state: StateDict) -> None:
         self.clock = Clock(**state["clock"])
         self.featurizer.restore(state["featurizer"])
         self.model.restore(state["model"], self.featurizer.features)

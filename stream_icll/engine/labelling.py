@@ -4,10 +4,11 @@ from collections import Counter
 
 import numpy as np
 
-from stream_icll.engine.ledger import Ledger
-from stream_icll.engine.records import Changes, Entries, Labels, Status
-from stream_icll.features.table import locate
+from stream_icll.engine.records import Changes, Entries
+from stream_icll.engine.transaction_store import Ledger
+from stream_icll.hashtable import locate
 from stream_icll.jit import jit
+from stream_icll.schema.labels import Labels, Status
 
 MOST = 20_000  # labels unparked, and transactions matured, in one step
 WAITING, MATURED = Status.WAITING.value, Status.MATURED.value

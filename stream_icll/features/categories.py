@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_icll.durations import DAY
 from stream_icll.features.histories import Verdicts
-from stream_icll.features.table import NO_KEY, NO_ROW, Table, row_of
+from stream_icll.hashtable import NO_KEY, NO_ROW, Table, row_of
 from stream_icll.jit import jit
 
 SCALE = 180 * DAY  # over which counts decay

@@ -10,10 +10,10 @@ import numpy as np
 from stream_icll.columns import widen
 from stream_icll.durations import DAY, HOUR
 from stream_icll.features.categories import Categories
-from stream_icll.features.cells import Transactions
-from stream_icll.features.hashing import scramble
 from stream_icll.features.histories import FEATURES, Histories, Verdicts
-from stream_icll.plain import Plain
+from stream_icll.hashing import scramble
+from stream_icll.schema.encoder import Transactions
+from stream_icll.serialization import StateDict
 
 MAX_COLUMNS = 1_000
 FIRST_COLUMNS, SIGHTINGS = 64, 5  # past the first columns, a new one must have been seen in several rows
@@ -129,11 +129,11 @@ class Featurizer:
             np.fmax(deviation, features[:, at], deviation)
         return np.minimum(deviation, 10)
 
-    def state(self) -> Plain:
+    def state(self) -> StateDict:
         tables = {"histories": self.histories.table.state(), "categories": self.categories.table.state()}
         return {"columns": list(self.columns), **tables}
 
-    def restore(self, state: Plain) -> None:
+    def restore(self, state: StateDict) -> None:
         self.extend(state["columns"])
         self.histories.table.restore(state["histories"])
         self.categories.table.restore(state["categories"])

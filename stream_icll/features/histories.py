@@ -6,7 +6,7 @@ from math import exp, inf, isnan, log1p, nan, sqrt
 import numpy as np
 
 from stream_icll.durations import DAY, HOUR
-from stream_icll.features.table import NO_ROW, Table
+from stream_icll.hashtable import NO_ROW, Table
 from stream_icll.jit import jit
 
 WEEK, MONTH, HALF_YEAR = 7 * DAY, 30 * DAY, 180 * DAY

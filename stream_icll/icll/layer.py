@@ -11,7 +11,7 @@ from stream_icll.icll.learners import Learner
 from stream_icll.icll.space import Space
 from stream_icll.imbalance.costs import Costs
 from stream_icll.imbalance.samplers import Batches, Rows, Synthesiser, gains, resample
-from stream_icll.plain import Plain
+from stream_icll.serialization import StateDict
 from stream_icll.settings import Cost, ModelSettings, Sampler
 
 MEMORY = 200  # rare rows over which the current class ratio is judged
@@ -80,11 +80,11 @@ class Layer:
         before, after = (self.recent[:, 1] / self.recent.sum(axis=1).clip(1e-9)).tolist()
         return {"rare_share": before, "sampled_share": after}
 
-    def state(self) -> Plain | None:
+    def state(self) -> StateDict | None:
         if self._synthesiser or (learner := self.learner.state()) is None:
             return None
         return {"learner": learner, "gain": self.gain, "recent": self.recent, "costs": self.costs}
 
-    def restore(self, state: Plain) -> None:
+    def restore(self, state: StateDict) -> None:
         self.learner.restore(state["learner"])
         self.gain, self.recent, self.costs = state["gain"], state["recent"], Costs(**state["costs"])

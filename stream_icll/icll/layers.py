@@ -18,7 +18,7 @@ from stream_icll.icll.space import Space
 from stream_icll.imbalance.losses import Focal
 from stream_icll.imbalance.samplers import Rows
 from stream_icll.jit import jit
-from stream_icll.plain import Plain
+from stream_icll.serialization import StateDict
 from stream_icll.settings import Cost, LearnerName, Loss, ModelSettings, Sampler
 
 CLUSTERED = (700, 300)  # most legitimate rows and frauds in Ward's sample
@@ -125,7 +125,7 @@ class Layers:
     def _borderline(self, rows: Rows) -> np.ndarray:
         return rows.target | self.clusters.borderline(self.space.points(rows.features))
 
-    def summary(self) -> Plain:
+    def summary(self) -> StateDict:
         named = {"layer 1": self.first, "layer 2": self.second} if self.first else {"flat": self.second}
         return {
             "clusters": len(self.clusters.mixed),
@@ -134,13 +134,13 @@ class Layers:
             "layers": [{"name": name, **layer.summary()} for name, layer in named.items()],
         }
 
-    def state(self) -> Plain | None:
+    def state(self) -> StateDict | None:
         layers = [layer.state() for layer in (self.first, self.second) if layer]
         if None in layers:
             return None
         return {"layers": layers, "space": self.space, "clusters": self.clusters, "typical": self.typical}
 
-    def restore(self, state: Plain) -> None:
+    def restore(self, state: StateDict) -> None:
         for layer, stored in zip(filter(None, (self.first, self.second)), state["layers"], strict=True):
             layer.restore(stored)
         self.space = Space(**state["space"])

@@ -11,7 +11,7 @@ from stream_icll.icll.bins import to_bins
 from stream_icll.icll.leaves import LeafLearner
 from stream_icll.imbalance.losses import Focal
 from stream_icll.imbalance.samplers import Rows, whole
-from stream_icll.plain import Plain
+from stream_icll.serialization import StateDict
 from stream_icll.settings import LearnerName
 
 MOST_LESSONS = 6_000  # rows that a river classifier relearns at a refresh
@@ -31,10 +31,10 @@ class Learner(Protocol):
 
     def learn(self, rows: Rows, rng: np.random.Generator) -> None: ...
 
-    def state(self) -> Plain | None:
+    def state(self) -> StateDict | None:
         """None if there is no portable form, so that it has to relearn from the window."""
 
-    def restore(self, state: Plain) -> None: ...
+    def restore(self, state: StateDict) -> None: ...
 
 
 class RiverLearner:
@@ -85,7 +85,7 @@ class RiverLearner:
     def state(self) -> None:
         return None
 
-    def restore(self, state: Plain) -> None:
+    def restore(self, state: StateDict) -> None:
         raise TypeError("a river classifier has no portable state")
 
 

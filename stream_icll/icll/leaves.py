@@ -13,7 +13,7 @@ from stream_icll.icll.bins import to_bins
 from stream_icll.icll.trees import LEAVES, Trees, boost, no_trees
 from stream_icll.imbalance.losses import SUREST, Focal, slope
 from stream_icll.imbalance.samplers import Rows
-from stream_icll.plain import Plain
+from stream_icll.serialization import StateDict
 
 GENERATION = 40  # trees added at a refresh
 GENERATIONS = 6  # that are kept
@@ -94,8 +94,8 @@ class LeafLearner:
         moved = np.fromiter(change, np.intp, len(change))
         values[moved] += np.fromiter(change.values(), float, len(change)) * scale[moved]
 
-    def state(self) -> Plain | None:
+    def state(self) -> StateDict | None:
         return {"trees": deepcopy(self.trees), "intercept": self.intercept}
 
-    def restore(self, state: Plain) -> None:
+    def restore(self, state: StateDict) -> None:
         self.trees, self.intercept = Trees(**state["trees"]), state["intercept"]

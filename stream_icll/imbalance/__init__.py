@@ -1,1 +1,1 @@
-"""Treatments for a rare class: samplers, costs, losses and alert policies."""
+"""Treatments for a rare class: samplers, costs and losses."""

@@ -7,7 +7,8 @@ import numpy as np
 
 from stream_icll.columns import Columns
 from stream_icll.durations import DAY, HOUR
-from stream_icll.engine.records import Outcomes, Scored, Status
+from stream_icll.monitor.observations import Scored, StatusChanges
+from stream_icll.schema.labels import Status
 
 COHORT_ROWS = 256
 MOST_COHORTS = 1_280
@@ -48,7 +49,7 @@ class Cohorts(Columns):
             grown._add(scored.time, rows=None, trusted=trusted, score=score, alerts=scored.alert)
         return grown._thinned() if len(grown) > MOST_COHORTS else grown
 
-    def settle(self, outcomes: Outcomes) -> None:
+    def settle(self, outcomes: StatusChanges) -> None:
         """Count changes of status. A reversal takes back what the earlier label added."""
         fraud, void = (
             (outcomes.status == status).astype(np.int8) - (outcomes.previous == status)

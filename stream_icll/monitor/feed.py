@@ -6,7 +6,7 @@ from statistics import median_low
 import numpy as np
 
 from stream_icll.durations import DAY, HOUR
-from stream_icll.engine.delays import Delays
+from stream_icll.model.delays import Delays
 from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.incidents import Change
 from stream_icll.monitor.series import WEEK

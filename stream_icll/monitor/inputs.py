@@ -8,10 +8,10 @@ import numpy as np
 
 from stream_icll.columns import Columns, widen
 from stream_icll.durations import DAY, HOUR
-from stream_icll.engine.records import Probe
 from stream_icll.monitor.incidents import Change
+from stream_icll.monitor.observations import Probe
 from stream_icll.monitor.series import WEEK
-from stream_icll.plain import Plain
+from stream_icll.serialization import StateDict
 
 BLOCK_SAMPLES, BLOCK_TIME = 256, HOUR
 FEWEST_BLOCKS, MOST_BLOCKS = 8, 360
@@ -45,13 +45,13 @@ class InputWatch:
     suspects: list[int] = field(default_factory=list)  # columns that were out of range in the last block
     change: Change | None = None
 
-    def state(self) -> Plain:
+    def state(self) -> StateDict:
         # Blocks are replaced and never written to, so a state can share them.
         rest = {"sums": self.sums.copy(), "blocks": vars(self.blocks).copy()}
         return vars(self) | rest | {"change": msgspec.to_builtins(self.change)}
 
     @classmethod
-    def restore(cls, state: Plain) -> Self:
+    def restore(cls, state: StateDict) -> Self:
         rest = {"sums": state["sums"].copy(), "blocks": Blocks(**state["blocks"])}
         rest["change"] = msgspec.convert(state["change"], Change | None)
         return cls(**state | rest)

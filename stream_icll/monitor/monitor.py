@@ -8,15 +8,16 @@ import numpy as np
 
 from stream_icll.columns import widen
 from stream_icll.durations import DAY, HOUR
-from stream_icll.engine.delays import Delays
-from stream_icll.engine.records import Outcomes, Probe, Scored, Status
+from stream_icll.model.delays import Delays
 from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.feed import FeedWatch
 from stream_icll.monitor.incidents import Casebook, Incident
 from stream_icll.monitor.inputs import InputWatch
+from stream_icll.monitor.observations import Probe, Scored, StatusChanges
 from stream_icll.monitor.rates import RateWatch
 from stream_icll.monitor.series import Series
-from stream_icll.plain import Plain, pack, unpack
+from stream_icll.schema.labels import Status
+from stream_icll.serialization import StateDict, pack, unpack
 
 # A check costs the same however little is new, so batches wait until there are this many rows or calls.
 CHECK_ROWS, CHECK_CALLS = 1_000, 48
@@ -45,7 +46,7 @@ class Monitor:
         self.casebook = Casebook()
         self.alerts: list[dict[str, Any]] = []
         self.model: dict[str, Any] | None = None
-        self._waiting: list[tuple[Scored, Outcomes, Probe]] = []
+        self._waiting: list[tuple[Scored, StatusChanges, Probe]] = []
         self._rows = self._calls = 0
         self._lock = Lock()
 
@@ -54,7 +55,7 @@ class Monitor:
         return [case.incident() for case in self.casebook.cases]
 
     def observe(
-        self, scored: Scored, outcomes: Outcomes, probe: Probe, delays: Delays, now: float
+        self, scored: Scored, outcomes: StatusChanges, probe: Probe, delays: Delays, now: float
     ) -> list[Incident]:
         """Return the incidents that opened, ended, or were confirmed by labels (under the same id).
 
@@ -87,7 +88,7 @@ class Monitor:
             copy._absorb(copy.now)
         return copy
 
-    def state(self) -> Plain:
+    def state(self) -> StateDict:
         with self._lock:
             waiting = [_copied(part) for part in self._joined()] if self._waiting else None
             return {
@@ -106,7 +107,7 @@ class Monitor:
             }
 
     @classmethod
-    def restore(cls, state: Plain) -> Self:
+    def restore(cls, state: StateDict) -> Self:
         monitor = cls()
         monitor.now, monitor.alerts, monitor.model = state["now"], state["alerts"], state["model"]
         monitor.delays = Delays(**state["delays"])
@@ -117,17 +118,17 @@ class Monitor:
         monitor.casebook = msgspec.convert(state["casebook"], Casebook)
         if state["waiting"]:
             scored, outcomes, probe = state["waiting"]
-            monitor._waiting = [(Scored(**scored), Outcomes(**outcomes), Probe(**probe))]
+            monitor._waiting = [(Scored(**scored), StatusChanges(**outcomes), Probe(**probe))]
         monitor._rows, monitor._calls = state["rows"], state["calls"]
         return monitor
 
-    def _joined(self) -> tuple[Scored, Outcomes, Probe]:
+    def _joined(self) -> tuple[Scored, StatusChanges, Probe]:
         scored, outcomes, probes = zip(*self._waiting, strict=True)
         probes = tuple(probe for probe in probes if len(probe.time)) or probes[-1:]
         columns = max((probe.columns for probe in probes), key=len)
         values = np.concatenate([widen(probe.values, len(columns)) for probe in probes])
         probe = Probe(np.concatenate([probe.time for probe in probes]), values, list(columns))
-        return Scored.concat(scored), Outcomes.concat(outcomes), probe
+        return Scored.concat(scored), StatusChanges.concat(outcomes), probe
 
     def _absorb(self, now: float) -> Probe:
         scored, outcomes, probe = self._joined()
@@ -136,7 +137,7 @@ class Monitor:
             self.cohorts, self.feed = self.cohorts[self.cohorts.end <= now], FeedWatch()
         self.cohorts = self.cohorts.with_scored(scored, now)
         self.cohorts.settle(outcomes)
-        self.feed.arrived(outcomes.known[outcomes.status != Status.MATURED], self.cohorts, now)
+        self.feed.arrived(outcomes.label_time[outcomes.status != Status.MATURED], self.cohorts, now)
         return probe
 
     def _check(self, probe: Probe, now: float) -> list[Incident]:
@@ -160,5 +161,5 @@ class Monitor:
         return self.casebook.record([change for change in changes if change], now)
 
 
-def _copied(table: Any) -> Plain:
+def _copied(table: Any) -> StateDict:
     return {name: column.copy() for name, column in vars(table).items()}

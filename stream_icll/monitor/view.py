@@ -11,7 +11,7 @@ from stream_icll.durations import DAY, HOUR, MINUTE
 from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.series import tails
-from stream_icll.monitor.vitals import SAMPLE, SAMPLE_SECONDS, Vitals
+from stream_icll.monitor.service_metrics import SAMPLE, SAMPLE_SECONDS, ServiceMetrics
 
 MOST_POINTS = 120
 WIDTHS = [1, 5, 15, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR]
@@ -123,7 +123,7 @@ def _pooled(points: Labelled) -> Labelled:
     return Labelled(**{name: total[last] - total[first.clip(0)] for name, total in sums.items()})
 
 
-def process_view(vitals: Vitals) -> dict[str, Any]:
+def process_view(vitals: ServiceMetrics) -> dict[str, Any]:
     time, *lines = vitals.history().T
     outages = np.flatnonzero(np.diff(time) > 10 * SAMPLE_SECONDS) + 1
     return {

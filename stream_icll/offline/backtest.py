@@ -12,21 +12,21 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from stream_icll.decisions.reasons import Reason
 from stream_icll.durations import format_duration
 from stream_icll.engine.detector import LARGEST_STEP, Detector, Step
-from stream_icll.engine.ledger import MemoryLedger
-from stream_icll.engine.reasons import Reason
-from stream_icll.engine.records import Labels
+from stream_icll.engine.transaction_store import MemoryLedger
 from stream_icll.errors import UserError
-from stream_icll.features.cells import Cells, Transactions
-from stream_icll.io.files import FileHistory, open_history
-from stream_icll.io.history import Chunk
-from stream_icll.io.timeline import Timeline, label_delay
+from stream_icll.files import FileHistory, open_history
 from stream_icll.monitor.monitor import Monitor
-from stream_icll.offline.figures import Results, day_of
+from stream_icll.offline.metrics import Results, day_of
+from stream_icll.offline.timeline import Timeline, label_delay
 from stream_icll.pipeline import Pipeline
+from stream_icll.schema.encoder import Encoder, Transactions
+from stream_icll.schema.history import Chunk
+from stream_icll.schema.labels import Labels
 from stream_icll.settings import AlertSettings, FileSettings, ModelSettings, Roles, StateSettings
-from stream_icll.state.durable import Durable
+from stream_icll.state.manager import StateManager
 from stream_icll.state.store import open_store, sole_use
 
 T = TypeVar("T")
@@ -46,9 +46,9 @@ class Played:
 class Backtest:
     history: FileHistory
     timeline: Timeline
-    cells: Cells
+    cells: Encoder
     pipeline: Pipeline
-    durable: Durable | None = None  # if it is to leave a state behind
+    durable: StateManager | None = None  # if it is to leave a state behind
     events: Counter[str] = field(default_factory=Counter)
     warming_up: int = 0
     _results: list[Results] = field(default_factory=list)
@@ -130,24 +130,24 @@ def open_backtest(
     model: ModelSettings,
     alerts: AlertSettings,
     state: StateSettings,
-    tell: Callable[[str], None],
+    notify: Callable[[str], None],
 ) -> Iterator[Backtest]:
     with ExitStack() as stack:
-        history = stack.enter_context(open_history(files, roles, source, tell=tell))
+        history = stack.enter_context(open_history(files, roles, source, notify=notify))
         if not (history.roles.label or source.labels_file):
             raise UserError(
                 "No column says which rows were fraud; name it with --label, or give --labels-file"
             )
         alerts.check_roles(history.roles)
         history.leak()
-        timeline = Timeline(label_delay(source, history.span, tell), source.only_fraud_labels, model.seed)
+        timeline = Timeline(label_delay(source, history.span, notify), source.only_fraud_labels, model.seed)
         if timeline.delay[1] > model.retention:
             raise UserError(
                 f"Labels come later than --retention {format_duration(model.retention)}; raise it"
             )
         if not (state.state_dir or state.state_url):
             pipeline = Pipeline(Detector(history.roles, model, alerts, MemoryLedger()), Monitor())
-            yield Backtest(history, timeline, Cells(history.roles, b""), pipeline)
+            yield Backtest(history, timeline, Encoder(history.roles, b""), pipeline)
             return
 
         state.require_one()
@@ -160,5 +160,5 @@ def open_backtest(
                 )
         # An inferred id or time is `replay`ed under its default name, which is where `serve` will look for it.
         served = replace(history.roles, id=roles.id, time=roles.time, time_unit=roles.time_unit)
-        durable = Durable(store, served, model, alerts, state.hash_key)
+        durable = StateManager(store, served, model, alerts, state.hash_key)
         yield Backtest(history, timeline, durable.cells, durable.pipeline, durable)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from stream_icll.engine.detector import Detector, Step
-from stream_icll.engine.lesson import touches_fraud
-from stream_icll.engine.model import Model
+from stream_icll.engine.journal_entry import touches_fraud
 from stream_icll.engine.records import Examples, Judged
-from stream_icll.offline.figures import Results, alert_figures, ranking_figures
+from stream_icll.model.model import Model
+from stream_icll.offline.metrics import Results, alert_metrics, ranking_metrics
 from stream_icll.settings import METHODS, AlertSettings, ModelSettings
 
 BLOCKS, LEVELS, DRAWS = 200, 500, 1_000  # of the bootstrap
@@ -64,9 +64,9 @@ def rank(
     draws = {}
     for shadow in shadows:
         judged = results[shadow.name]
-        precision = ranking_figures(judged.fraud, judged.score)[0] or 0.0
+        precision = ranking_metrics(judged.fraud, judged.score)[0] or 0.0
         draws[shadow.name] = precision + bootstrap(judged.fraud, judged.score, shadow.model.settings.seed)
-        saved = None if review_cost is None else alert_figures(judged, review_cost)["money_saved"]
+        saved = None if review_cost is None else alert_metrics(judged, review_cost)["money_saved"]
         rows.append(
             {
                 "method": shadow.name,

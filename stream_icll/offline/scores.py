@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from stream_icll.io.files import ScoresFile
+from stream_icll.files import ScoresFile
 from stream_icll.offline.backtest import Played
 
 HELD = 65_536  # rows written at once

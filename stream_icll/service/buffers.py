@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_icll.columns import Columns
-from stream_icll.io.kafka import Position
+from stream_icll.kafka import Position
 
 LOOK_AHEAD = 8  # records by which a time is judged: so many stray times in a row do no harm
 PATIENCE = 5.0  # seconds that a backlog waits for a partition: enough for a new leader to be found

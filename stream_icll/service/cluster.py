@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from threading import Event, Lock, Thread
 
 from stream_icll.errors import BrokerError, Reconnect
-from stream_icll.io.kafka import Admin, Partition, Topic
-from stream_icll.io.kafka.seam import TIMEOUT
+from stream_icll.kafka import Admin, Partition, Topic
+from stream_icll.kafka.seam import TIMEOUT
 
 log = logging.getLogger(__name__)
 

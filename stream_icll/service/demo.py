@@ -14,10 +14,10 @@ import msgspec
 import numpy as np
 
 from stream_icll.durations import DAY
-from stream_icll.io.kafka.memory import MemoryBroker
-from stream_icll.io.replay import Replay
-from stream_icll.io.timeline import Timeline
-from stream_icll.offline.figures import Results, alert_figures, ranking_figures
+from stream_icll.kafka.memory import MemoryBroker
+from stream_icll.offline.metrics import Results, alert_metrics, ranking_metrics
+from stream_icll.offline.replay import Replay
+from stream_icll.offline.timeline import Timeline
 from stream_icll.service.outbox import Score
 from stream_icll.service.service import Service
 from stream_icll.settings import KafkaSettings, StateSettings
@@ -80,10 +80,10 @@ class Demo:
             for _, _, value, _ in self.broker.read("scores", start, len(fraud))
         ]
         score, alert = np.array([s.score for s in scores]), np.array([s.alert for s in scores])
-        figures = alert_figures(Results(fraud, score, alert, *np.zeros((3, len(fraud)))), 0)
+        figures = alert_metrics(Results(fraud, score, alert, *np.zeros((3, len(fraud)))), 0)
         note = "  warming up" if scores[0].warming_up else "  fraud wave" * (WAVE[0] <= day < WAVE[1])
         period = {"days": f"{day + 1}-{day + PERIOD}", "payments": len(fraud), "note": note}
-        return figures | period | {"average_precision": ranking_figures(fraud, score)[0]}
+        return figures | period | {"average_precision": ranking_metrics(fraud, score)[0]}
 
 
 @contextmanager

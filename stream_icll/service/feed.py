@@ -8,8 +8,8 @@ from itertools import chain
 import numpy as np
 
 from stream_icll.engine.detector import LARGEST_STEP
-from stream_icll.io.kafka import Partition, Record, Source
-from stream_icll.io.messages import SCHEMA_HEADER, Decoder, Parsed
+from stream_icll.kafka import Partition, Record, Source
+from stream_icll.schema.messages import SCHEMA_HEADER, Decoder, Parsed
 from stream_icll.service.buffers import Messages, PartitionBuffer
 
 READ_AHEAD = 40_000  # records, over all partitions

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_icll.engine.reasons import Reason
+from stream_icll.decisions.reasons import Reason
 from stream_icll.engine.records import Entries
-from stream_icll.io.kafka import Sender
-from stream_icll.io.messages import SCHEMA_HEADER, Unreadable
+from stream_icll.kafka import Sender
 from stream_icll.monitor.incidents import Incident
+from stream_icll.schema.messages import SCHEMA_HEADER, Unreadable
 from stream_icll.service.buffers import Messages
 from stream_icll.settings import KafkaSettings, Roles
 

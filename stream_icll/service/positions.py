@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from stream_icll.errors import Reconnect, UserError
-from stream_icll.io.kafka import Partition, Source, Topic
+from stream_icll.kafka import Partition, Source, Topic
 from stream_icll.state.offsets import EARLIEST
 from stream_icll.state.store import Store
 

@@ -6,19 +6,19 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from threading import Event
 
-from stream_icll.errors import BrokerError, Outdated, Reconnect, Setback
-from stream_icll.io.kafka import Client
-from stream_icll.io.kafka.topics import ensure_topics
-from stream_icll.io.messages import Decoder
-from stream_icll.io.registry import RegistryReader
+from stream_icll.errors import BrokerError, Reconnect, RetryableError, StaleStateError
+from stream_icll.kafka import Client
+from stream_icll.kafka.registry import RegistryReader
+from stream_icll.kafka.topics import ensure_topics
 from stream_icll.monitor.monitor import Monitor
-from stream_icll.monitor.vitals import Vitals
+from stream_icll.monitor.service_metrics import ServiceMetrics
+from stream_icll.schema.messages import Decoder
 from stream_icll.service.cluster import ClusterWatch
 from stream_icll.service.outbox import Outbox
 from stream_icll.service.positions import Positions
 from stream_icll.service.worker import Worker
 from stream_icll.settings import AlertSettings, KafkaSettings, ModelSettings, Roles, StateSettings
-from stream_icll.state.durable import Durable
+from stream_icll.state.manager import StateManager
 from stream_icll.state.store import open_store
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Service:
     roles: Roles
     model: ModelSettings = field(default_factory=ModelSettings)
     alerts: AlertSettings = field(default_factory=AlertSettings)
-    vitals: Vitals = field(default_factory=Vitals)
+    vitals: ServiceMetrics = field(default_factory=ServiceMetrics)
     stop: Event = field(default_factory=Event)
     worker: Worker | None = None
 
@@ -56,7 +56,7 @@ class Service:
                 log.warning("%s; connecting again", reason)
                 self.vitals.beat(broker_ok=True, ready=False, lag=0)
                 self.stop.wait(FIRST_REST)
-            except Setback as setback:
+            except RetryableError as setback:
                 rest = FIRST_REST if time.monotonic() - began > 2 * LONGEST_REST else rest
                 log.error("%s. Nothing is lost; trying again in %.0f s", setback, rest)
                 self.vitals.count("recoveries")
@@ -70,7 +70,7 @@ class Service:
         outputs = [kafka.scores_topic, kafka.dead_letters_topic, kafka.drift_topic]
         with ExitStack() as stack:
             store = stack.enter_context(open_store(self.state))
-            durable = Durable(store, self.roles, self.model, self.alerts, self.state.hash_key)
+            durable = StateManager(store, self.roles, self.model, self.alerts, self.state.hash_key)
             self.alerts.check_roles(durable.cells.roles)
 
             admin = stack.enter_context(closing(self.client.admin()))
@@ -102,7 +102,7 @@ class Service:
             while not self.stop.is_set():
                 try:
                     worker.run()
-                except Outdated as reason:
+                except StaleStateError as reason:
                     log.warning("%s; reloading the state", reason)
                     self.vitals.count("recoveries")
                     worker.rewind()

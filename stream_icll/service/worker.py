@@ -10,18 +10,18 @@ from threading import Event
 import numpy as np
 
 from stream_icll.errors import BrokerError, UserError
-from stream_icll.io.kafka import Partition, Source
-from stream_icll.io.kafka.seam import TIMEOUT
-from stream_icll.io.messages import Decoder
+from stream_icll.kafka import Partition, Source
+from stream_icll.kafka.seam import TIMEOUT
 from stream_icll.monitor.incidents import Incident
-from stream_icll.monitor.vitals import Vitals
+from stream_icll.monitor.service_metrics import ServiceMetrics
+from stream_icll.schema.messages import Decoder
 from stream_icll.service.buffers import PATIENCE, Messages
 from stream_icll.service.cluster import ClusterWatch
 from stream_icll.service.feed import CAUGHT_UP, Feed, Intake
 from stream_icll.service.outbox import Outbox
 from stream_icll.service.positions import Positions
 from stream_icll.settings import KafkaSettings
-from stream_icll.state.durable import Durable
+from stream_icll.state.manager import StateManager
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +36,10 @@ class Worker:
     source: Source
     outbox: Outbox
     decoder: Decoder
-    durable: Durable
+    durable: StateManager
     positions: Positions
     cluster: ClusterWatch
-    vitals: Vitals
+    vitals: ServiceMetrics
     settings: KafkaSettings
     partitions: Mapping[str, int]  # by topic
     stop: Event

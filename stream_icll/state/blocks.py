@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from stream_icll.columns import Columns
-from stream_icll.engine.records import Details, Entries, Status
-from stream_icll.errors import Outdated
-from stream_icll.features.table import NO_ROW, locate
+from stream_icll.engine.records import Details, Entries
+from stream_icll.errors import StaleStateError
+from stream_icll.hashtable import NO_ROW, locate
+from stream_icll.schema.labels import Status
 from stream_icll.state.database import Database
 
 SIZE = 32  # most transactions in a block; a place is its block's number times this, plus its position there
@@ -103,7 +104,9 @@ class Blocks:
         for page in _pages(places // SIZE):
             rows = self._among("SELECT number, categories, features, details FROM icll_contents", page)
             if len(rows) < len(page):
-                raise Outdated("Another worker has just pruned a transaction that this one was reading")
+                raise StaleStateError(
+                    "Another worker has just pruned a transaction that this one was reading"
+                )
             for number, categories, features, blob in sorted(rows):
                 at = distinct[slice(*distinct.searchsorted([number * SIZE, (number + 1) * SIZE]))] % SIZE
                 parts.append(

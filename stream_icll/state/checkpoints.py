@@ -7,9 +7,9 @@ from itertools import pairwise
 import xxhash
 
 from stream_icll.durations import DAY
-from stream_icll.plain import Plain, pack_in_pieces, unpack
+from stream_icll.serialization import StateDict, pack_in_pieces, unpack
+from stream_icll.state.checkpoint_stores import Vault
 from stream_icll.state.database import Database
-from stream_icll.state.vaults import Vault
 
 NEWEST, VERSIONS = 2, 16  # kept
 OLDEST = 30 * DAY  # the journal is kept as far back as the oldest
@@ -64,7 +64,7 @@ class Checkpoints:
     def kept(self) -> list[Checkpoint]:
         return [Checkpoint(*row) for row in self._db.all("SELECT * FROM icll_checkpoints ORDER BY step")]
 
-    def write(self, checkpoint: Checkpoint, state: Plain, kept: list[Checkpoint]) -> None:
+    def write(self, checkpoint: Checkpoint, state: StateDict, kept: list[Checkpoint]) -> None:
         """Safe on any thread. It first makes room, by deleting those that are no longer kept."""
         self._vault.sweep({each.name for each in kept})
         pieces, checksum = pack_in_pieces(state), xxhash.xxh3_128()
@@ -76,7 +76,7 @@ class Checkpoints:
         query = "INSERT INTO icll_checkpoints VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
         self._db.run(query, *astuple(checkpoint))
 
-    def read(self, checkpoint: Checkpoint) -> Plain:
+    def read(self, checkpoint: Checkpoint) -> StateDict:
         try:
             stored = self._vault.read(checkpoint.name)
         except OSError as error:

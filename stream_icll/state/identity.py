@@ -7,7 +7,7 @@ from typing import Any
 
 from stream_icll.errors import UserError
 from stream_icll.settings import Roles
-from stream_icll.state.facts import Record
+from stream_icll.state.metadata import Record
 
 _BINDING = ("time", "time_unit", "id", "amount", "entity", "ignore")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from stream_icll.engine.lesson import Lesson
-from stream_icll.plain import pack, unpack
+from stream_icll.engine.journal_entry import JournalEntry
+from stream_icll.serialization import pack, unpack
 from stream_icll.state.database import Database
 
 PAGE = 32  # lessons read at once
@@ -20,23 +20,25 @@ class Journal:
     def last(self) -> int:
         return self._db.one("SELECT max(step) FROM icll_journal") or 0
 
-    def append(self, lesson: Lesson) -> int:
+    def append(self, lesson: JournalEntry) -> int:
         """Call in this writer's turn. Returns the step's number."""
         step = self.last() + 1
         self._db.run("INSERT INTO icll_journal VALUES (?, ?)", step, pack(lesson))
         return step
 
-    def after(self, step: int) -> Iterator[tuple[int, Lesson]]:
+    def after(self, step: int) -> Iterator[tuple[int, JournalEntry]]:
         last = self.last()
         while step < last:
             rows = self._db.all(
                 "SELECT step, lesson FROM icll_journal WHERE step > ? ORDER BY step LIMIT ?", step, PAGE
             )
             for step, lesson in rows:
-                yield step, Lesson.restore(unpack(lesson))
+                yield step, JournalEntry.restore(unpack(lesson))
 
-    def lesson(self, step: int) -> Lesson:
-        return Lesson.restore(unpack(self._db.one("SELECT lesson FROM icll_journal WHERE step = ?", step)))
+    def lesson(self, step: int) -> JournalEntry:
+        return JournalEntry.restore(
+            unpack(self._db.one("SELECT lesson FROM icll_journal WHERE step = ?", step))
+        )
 
     def prune(self, before: int) -> None:
         """A few at a time: days of lessons expire together, and deleting them at once would stall the scoring."""

@@ -4,14 +4,14 @@ import secrets
 from collections.abc import Mapping, Sequence
 from math import inf
 
-from stream_icll.errors import Setback
-from stream_icll.io.kafka import Partition
+from stream_icll.errors import RetryableError
+from stream_icll.kafka import Partition
 from stream_icll.state.database import Database
 
 EARLIEST = -1  # in place of an offset: wherever the partition starts when it is next claimed
 
 
-class Fenced(Setback):
+class Fenced(RetryableError):
     pass
 
 

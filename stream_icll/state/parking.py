@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_icll.engine.records import Labels
+from stream_icll.schema.labels import Labels
 from stream_icll.state.database import Database
 
 MOST_PRUNED = 20_000  # in one step

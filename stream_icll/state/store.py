@@ -7,15 +7,15 @@ from pathlib import Path
 
 from stream_icll.errors import UserError
 from stream_icll.settings import StateSettings
+from stream_icll.state.checkpoint_stores import DatabaseVault, FolderVault
 from stream_icll.state.checkpoints import Checkpoints
 from stream_icll.state.database import Database
-from stream_icll.state.facts import Facts
 from stream_icll.state.journal import Journal
+from stream_icll.state.metadata import Facts
 from stream_icll.state.offsets import Offsets
 from stream_icll.state.postgres import PostgreSQL
 from stream_icll.state.schema import ensure_schema
 from stream_icll.state.sqlite import SQLite
-from stream_icll.state.vaults import DatabaseVault, FolderVault
 
 DATABASE = "state.sqlite"
 

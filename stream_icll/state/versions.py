@@ -1,7 +1,7 @@
 """What an operator can do to a model, whether or not a service is running on it."""
 
-from stream_icll.engine.records import Status
 from stream_icll.errors import UserError
+from stream_icll.schema.labels import Status
 from stream_icll.state.blocks import Blocks
 from stream_icll.state.checkpoints import Checkpoint, Damaged, earliest_by_version
 from stream_icll.state.parking import Parking

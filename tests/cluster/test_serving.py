@@ -11,7 +11,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from stream_icll.errors import BrokerError
-from stream_icll.io.kafka import client_for
+from stream_icll.kafka import client_for
 from stream_icll.settings import KafkaSettings
 from tests import rig, streams
 from tests.rig import QUICK_GROUP, Serving, kafka_options, run, until

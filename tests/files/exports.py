@@ -7,7 +7,7 @@ from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
-from stream_icll.io.files import open_history
+from stream_icll.files import open_history
 from stream_icll.settings import FileSettings, Roles
 
 START = datetime(2024, 3, 5, 9, tzinfo=UTC)
@@ -52,7 +52,7 @@ def read(*paths, leak=False, **options):
     """The history's attributes, with `records` in the shape of `transactions` and `told` as one text."""
     roles = Roles(**{f.name: options.pop(f.name) for f in fields(Roles) if f.name in options})
     told, records, known = [], [], []
-    with open_history(paths, roles, FileSettings(**options), tell=told.append) as history:
+    with open_history(paths, roles, FileSettings(**options), notify=told.append) as history:
         if leak:
             history.leak()
         for chunk in history.chunks():

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from stream_icll.io.values import parse_amounts, parse_labels, parse_times
+from stream_icll.schema.values import parse_amounts, parse_labels, parse_times
 from stream_icll.settings import Roles
 
 MOMENT = datetime(2015, 2, 24, 22, 55, tzinfo=UTC).timestamp()

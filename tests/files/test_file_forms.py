@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from exports import as_csv, column, read, respell, transactions, write
 
-from stream_icll.io.files import open_history, reader, text
+from stream_icll.files import open_history, reader, text
 from stream_icll.settings import FileSettings, Roles
 
 ROWS = transactions()
@@ -227,13 +227,13 @@ def test_shuffled_and_damaged_rows_are_all_accounted_for(tmp_path, small_pieces,
 def test_chunks_repeat_and_the_spill_is_private_and_removed(tmp_path, small_pieces, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     paths = [write(tmp_path, transactions(150))]
-    with open_history(paths, Roles(), FileSettings(), tell=print) as history:
+    with open_history(paths, Roles(), FileSettings(), notify=print) as history:
         for _ in range(2):
             assert [len(chunk.ids) for chunk in history.chunks()] == [64, 64, 22]
         assert [path.stat().st_mode & 0o777 for path in tmp_path.glob("stream-icll-*")] == [0o700]
         digest = history.digest
     assert list(tmp_path.iterdir()) == paths
-    with open_history([write(tmp_path, ROWS)], Roles(), FileSettings(), tell=print) as history:
+    with open_history([write(tmp_path, ROWS)], Roles(), FileSettings(), notify=print) as history:
         assert len(digest) == 8 and history.digest != digest
 
 

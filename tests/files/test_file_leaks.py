@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from stream_icll.errors import UserError
-from stream_icll.io.files import open_history
+from stream_icll.files import open_history
 from stream_icll.settings import FileSettings, Roles
 
 ROW = np.arange(40_000)
@@ -14,7 +14,9 @@ NOISE = np.random.default_rng(0).random(len(ROW))
 
 def check(tmp_path, values, labels=FRAUD, ignore=(), keep=()):
     pq.write_table(pa.table({"time": ROW, "label": labels, "noise": NOISE, "x": values}), tmp_path / "f")
-    with open_history([tmp_path / "f"], Roles(ignore=ignore), FileSettings(keep=keep), tell=print) as history:
+    with open_history(
+        [tmp_path / "f"], Roles(ignore=ignore), FileSettings(keep=keep), notify=print
+    ) as history:
         history.leak()
 
 

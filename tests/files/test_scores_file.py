@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from stream_icll.errors import UserError
-from stream_icll.io.files import ScoresFile
+from stream_icll.files import ScoresFile
 
 
 def test_text_never_becomes_a_formula(tmp_path):

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stream_icll.durations import DAY
-from stream_icll.engine.delays import Delays
-from stream_icll.engine.records import Outcomes, Probe, Scored, Status
+from stream_icll.model.delays import Delays
 from stream_icll.monitor.monitor import Monitor
+from stream_icll.monitor.observations import Probe, Scored, StatusChanges
+from stream_icll.schema.labels import Status
 
 
 def days(count, rows_a_day=10_000):
@@ -21,6 +22,7 @@ def between(time, first, last=np.inf):
 @dataclass
 class Stream:
     scored: Scored
+    amount: np.ndarray
     fraud: np.ndarray
     known: np.ndarray  # infinite for a label that never comes
     delays: Delays
@@ -34,13 +36,11 @@ class Stream:
         fraud = rng.random(rows) < rate if fraud is None else fraud
         alert = rng.random(rows) < np.where(fraud, recall, 0.001 * (recall > 0))
         amount = rng.lognormal(3.5, 1, rows)
-        scored = Scored(
-            np.arange(rows), time, amount, np.where(alert, 0.85, 0.002), alert, np.zeros(rows, bool)
-        )
+        scored = Scored(time, np.where(alert, 0.85, 0.002), alert, np.zeros(rows, bool))
         delay = np.broadcast_to(delay, rows)
         steps = np.quantile(delay, np.linspace(0.0025, 0.9975, 200))
         known = np.where(fraud | (not fraud_only), time + delay, np.inf)
-        return cls(scored, fraud, known, Delays(steps - 1e-3, np.linspace(0.005, 1, 200)))
+        return cls(scored, amount, fraud, known, Delays(steps - 1e-3, np.linspace(0.005, 1, 200)))
 
     def batches(self, size=1_000):
         time, order = self.scored.time, np.argsort(self.known, kind="stable")
@@ -51,9 +51,10 @@ class Stream:
             now = scored.time[-1]
             rows = order[told : (told := max(told, known.searchsorted(now, "right")))]
             waiting = np.full(len(rows), Status.WAITING, np.int8)
-            outcomes = Outcomes.of(
+            outcomes = StatusChanges.of(
                 self.scored[rows],
-                known=self.known[rows],
+                amount=self.amount[rows],
+                label_time=self.known[rows],
                 previous=waiting,
                 status=self.fraud[rows].astype(np.int8),
             )

@@ -40,7 +40,7 @@ def test_a_steady_stream_is_quiet():
 def test_a_wave_is_one_incident_that_scores_raise_and_labels_confirm(delay):
     wave = between(TIME, 30, 34)
     stream = Stream.of(TIME, np.where(wave, 0.015, 0.005), delay=delay, fraud_only=True, recall=0.8)
-    stream.inputs = {"amount": stream.scored.amount * (1 + 2 * wave)}
+    stream.inputs = {"amount": stream.amount * (1 + 2 * wave)}
     monitor, messages = stream.watch()
     [incident] = monitor.incidents
     assert {message.id for message in messages} == {incident.id}

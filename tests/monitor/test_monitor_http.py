@@ -9,19 +9,18 @@ import pytest
 from monitor_streams import Stream, between, days, model
 from prometheus_client.parser import text_string_to_metric_families
 
-from stream_icll.engine.records import EVENTS
 from stream_icll.errors import UserError
 from stream_icll.monitor import logs
 from stream_icll.monitor.monitor import Monitor
-from stream_icll.monitor.server import ASSETS, serve_http
-from stream_icll.monitor.vitals import Vitals
-from stream_icll.plain import pack, unpack
+from stream_icll.monitor.service_metrics import EVENTS, ServiceMetrics
+from stream_icll.serialization import pack, unpack
+from stream_icll.web.server import ASSETS, serve_http
 
 
 @pytest.fixture
 def service():
     service = SimpleNamespace(now=0.0, monitor=Monitor())
-    service.vitals = Vitals(clock=lambda: service.now)
+    service.vitals = ServiceMetrics(clock=lambda: service.now)
     with serve_http("127.0.0.1:0", lambda: service.monitor, service.vitals) as url:
         service.address = url.removeprefix("http://")
         yield service
@@ -80,7 +79,7 @@ def test_throughput_history_survives_a_restart(service):
     service.vitals.step(100, 0.05)
     service.now += 2
     service.vitals.beat(broker_ok=True, ready=True, lag=7)
-    (restarted := Vitals()).resume(unpack(pack(service.vitals.state())))
+    (restarted := ServiceMetrics()).resume(unpack(pack(service.vitals.state())))
     [sample] = restarted.history()
     assert sample[1:] == pytest.approx([200, 7, 0.02, 0.05])
 
@@ -123,12 +122,12 @@ def test_loopback_answers_only_to_local_names(service, host, status):
     "address", ["8080", ":8080", "localhost", "localhost:http", "localhost:70000", "http://a:1"]
 )
 def test_a_bad_address_is_explained(address):
-    with pytest.raises(UserError, match="HOST:PORT"), serve_http(address, Monitor, Vitals()):
+    with pytest.raises(UserError, match="HOST:PORT"), serve_http(address, Monitor, ServiceMetrics()):
         pass
 
 
 def test_a_busy_port_is_explained(service):
-    with pytest.raises(UserError, match="in use"), serve_http(service.address, Monitor, Vitals()):
+    with pytest.raises(UserError, match="in use"), serve_http(service.address, Monitor, ServiceMetrics()):
         pass
 
 

@@ -8,11 +8,11 @@ from playwright.sync_api import expect, sync_playwright
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from stream_icll.errors import UserError
-from stream_icll.monitor.curves import curves
 from stream_icll.monitor.monitor import Monitor
-from stream_icll.monitor.report import Run, write_report
-from stream_icll.monitor.server import serve_http
-from stream_icll.monitor.vitals import Vitals
+from stream_icll.monitor.service_metrics import ServiceMetrics
+from stream_icll.web.curves import curves
+from stream_icll.web.report import Run, write_report
+from stream_icll.web.server import serve_http
 
 MARKUP = "</script><!--<img src=x onerror=alert(1)>$title&amp;"
 PAINTED = """canvas => {
@@ -44,7 +44,7 @@ def page(browser):
 def wave():
     time = days(14)
     stream = Stream.of(time + 1.7e9, np.where(between(time, 12), 0.02, 0.005), recall=0.8)
-    stream.inputs = {MARKUP: stream.scored.amount * (1 + 9 * between(time, 12))}
+    stream.inputs = {MARKUP: stream.amount * (1 + 9 * between(time, 12))}
     monitor, _ = stream.watch()
     monitor.note_alerts([alert(MARKUP, MARKUP, monitor.now)])
     monitor.note_model(model(monitor.now))
@@ -63,7 +63,7 @@ def charts_drawn(page):
 
 def test_the_dashboard_goes_from_empty_to_a_wave_to_unreachable(page, wave):
     service = SimpleNamespace(now=0, monitor=Monitor())
-    vitals, verdicts = Vitals(clock=lambda: service.now), page.locator("#verdicts .value")
+    vitals, verdicts = ServiceMetrics(clock=lambda: service.now), page.locator("#verdicts .value")
     with serve_http("127.0.0.1:0", lambda: service.monitor, vitals) as url:
         page.goto(url)
         expect(verdicts).to_have_text(["Starting", "Not known yet", "Warming up"])
@@ -93,7 +93,7 @@ def test_the_dashboard_shows_a_first_transaction_with_a_plain_time(page):
     monitor, _ = Stream.of(np.array([90_000.0]), 0).watch()
     monitor.note_alerts([alert() | {"amount": None, "layer1": None, "reasons": []}])
     monitor.note_model(model() | {"clusters": 0, "layers": model()["layers"][1:]})
-    with serve_http("127.0.0.1:0", lambda: monitor, Vitals()) as url:
+    with serve_http("127.0.0.1:0", lambda: monitor, ServiceMetrics()) as url:
         page.goto(url)
         expect(page.locator("#clock")).to_contain_text("up to day 1 01:00")
         expect(page.locator(".layer")).to_contain_text("fraud against legitimate")

@@ -6,19 +6,26 @@ import pytest
 from monitor_streams import Stream, alert, between, days, model
 
 from stream_icll.durations import DAY
-from stream_icll.engine.delays import Delays
-from stream_icll.engine.records import Outcomes, Probe, Status
+from stream_icll.model.delays import Delays
 from stream_icll.monitor.cohorts import MOST_COHORTS
 from stream_icll.monitor.monitor import Monitor
+from stream_icll.monitor.observations import Probe, StatusChanges
 from stream_icll.monitor.view import stream_view
-from stream_icll.plain import pack, unpack
+from stream_icll.schema.labels import Status
+from stream_icll.serialization import pack, unpack
 
 NO_PROBE = Probe(np.zeros(0), np.zeros((0, 0), np.float32), [])
 
 
 def changed(scored, previous, status, now):
     same = np.ones(len(scored), np.int8)
-    return Outcomes.of(scored, known=same * float(now), previous=same * previous, status=same * status)
+    return StatusChanges.of(
+        scored,
+        amount=same * 10.0,
+        label_time=same * float(now),
+        previous=same * previous,
+        status=same * status,
+    )
 
 
 def view(monitor, span=np.inf):
@@ -30,7 +37,7 @@ def test_restarts_and_readers_change_nothing(seed, size):
     time = days(22)
     wave = between(time, 12, 15)
     stream = Stream.of(time, np.where(wave, 0.02, 0.005), seed=seed, delay=DAY, recall=0.8)
-    stream.inputs = {"amount": stream.scored.amount * (1 + 4 * wave)}
+    stream.inputs = {"amount": stream.amount * (1 + 4 * wave)}
     steady, restarted, rng, messages = Monitor(), Monitor(), np.random.default_rng(seed), []
     for monitor in steady, restarted:
         monitor.note_alerts([alert()])
@@ -59,7 +66,7 @@ def test_a_state_is_a_copy():
 
 def test_memory_is_bounded_and_no_row_is_lost():
     stream = Stream.of(days(150), 0.005)
-    stream.inputs = {"amount": stream.scored.amount}
+    stream.inputs = {"amount": stream.amount}
     monitor, _ = stream.watch(4_096)
     monitor.note_alerts([alert(str(i)) for i in range(1_000)])
     assert len(monitor.cohorts) <= MOST_COHORTS
@@ -87,7 +94,7 @@ def test_labels_find_their_cohort_however_rows_are_ordered_and_batched(seed):
 
 def test_reversals_late_labels_and_declines_are_counted_once():
     scored, monitor = Stream.of(days(1, 100), 0).scored, Monitor()
-    scored.alert[:10], scored.amount[:] = True, 10
+    scored.alert[:10] = True
     steps = [
         (slice(0, 20), Status.WAITING, Status.FRAUD),
         (slice(5, 15), Status.FRAUD, Status.LEGITIMATE),
@@ -131,7 +138,7 @@ def test_rates_allow_for_labels_still_to_come():
 def test_stray_dates_and_absurd_amounts_spoil_nothing():
     stream = Stream.of(days(10) + 1.7e9, 0.005, recall=0.8)
     stream.scored.time[[0, 5_500]] = 0, 4e9
-    stream.scored.amount[np.flatnonzero(stream.fraud)[:3]] = np.nan, np.inf, 1e308
+    stream.amount[np.flatnonzero(stream.fraud)[:3]] = np.nan, np.inf, 1e308
     monitor, messages = stream.watch()
     shown = view(monitor)
     assert not messages
@@ -153,7 +160,7 @@ def test_a_clock_that_began_on_a_stray_date_is_forgotten():
 
 def test_a_column_that_appears_is_named():
     stream, monitor = Stream.of(days(12), 0), Monitor()
-    stream.inputs = {"amount": stream.scored.amount, "device": stream.scored.amount}
+    stream.inputs = {"amount": stream.amount, "device": stream.amount}
     for scored, outcomes, probe, delays, now in stream.batches(300):
         width = 1 + (now > 10 * DAY)
         monitor.observe(

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from monitor_streams import Stream, between, days, model
 
-from stream_icll.monitor.server import serve_http
-from stream_icll.monitor.vitals import Vitals
+from stream_icll.monitor.service_metrics import ServiceMetrics
+from stream_icll.web.server import serve_http
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 # Each series is its first value and its growth a minute.
@@ -55,7 +55,7 @@ pytestmark = pytest.mark.skipif(
 def url():
     monitor, _ = Stream.of(days(10), np.where(between(days(10), 8), 0.02, 0.005), recall=0.8).watch()
     monitor.note_model(model())
-    vitals = Vitals()
+    vitals = ServiceMetrics(clock=lambda: 0.0)
     vitals.beat(broker_ok=True, ready=True, lag=0)
     with serve_http("127.0.0.1:0", lambda: monitor, vitals) as url:
         yield url

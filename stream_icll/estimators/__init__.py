@@ -1,0 +1,1 @@
+"""The model as a river classifier and as a scikit-learn one."""

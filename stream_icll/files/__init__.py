@@ -1,0 +1,7 @@
+"""The one reader of users' files, and the writer of scores."""
+
+from stream_icll.files.reader import FileHistory, open_history
+from stream_icll.files.rejects import Reject
+from stream_icll.files.scores import ScoresFile
+
+__all__ = ["FileHistory", "Reject", "ScoresFile", "open_history"]

@@ -1,0 +1,124 @@
+"""What every format is read into: blocks of named columns that remember their lines."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_icll.errors import UserError
+from stream_icll.files.rejects import Reject, quoted
+from stream_icll.schema.values import MISSING, as_text
+
+MAX_COLUMNS = 2_000
+HEAD_ROWS = 100  # the header is looked for among these
+_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+
+
+@dataclass
+class Block:
+    file: str
+    columns: dict[str, pa.Array]
+    lines: np.ndarray
+    rejects: list[Reject] = field(default_factory=list)
+    _text: dict[str, pa.Array] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def column(self, name: str) -> pa.Array:
+        return self.columns[name] if name in self.columns else pa.nulls(len(self), pa.string())
+
+    def text(self, name: str) -> pa.Array:
+        if name not in self._text:
+            self._text[name] = tidy(self.column(name))
+        return self._text[name]
+
+    def value(self, name: str) -> pa.Array:
+        """Tidy text, unless the format has typed the column itself."""
+        return self.text(name) if pa.types.is_string(self.column(name).type) else self.column(name)
+
+    def filled(self, name: str) -> np.ndarray:
+        return self.text(name).is_valid().to_numpy(zero_copy_only=False)
+
+    def where(self, row: int) -> str:
+        return f"{self.file}, line {self.lines[row]}"
+
+    def reject(self, reasons: dict[int, str]) -> np.ndarray:
+        """Record why these rows are unusable, and return a mask of the others."""
+        self.rejects += [Reject(self.file, int(self.lines[row]), reason) for row, reason in reasons.items()]
+        usable = np.ones(len(self), bool)
+        usable[list(reasons)] = False
+        return usable
+
+    def keep(self, rows: np.ndarray) -> "Block":
+        if rows.all():
+            return self
+        columns = {name: column.filter(rows) for name, column in self.columns.items()}
+        return Block(self.file, columns, self.lines[rows], self.rejects)
+
+    def head(self, rows: int) -> "Block":
+        columns = {name: column[:rows] for name, column in self.columns.items()}
+        return Block(self.file, columns, self.lines[:rows])
+
+    def without_empty_rows(self) -> "Block":
+        filled = np.zeros(len(self), bool)
+        for name in self.columns:
+            if filled.all():
+                break
+            filled |= self.filled(name)
+        return self.keep(filled)
+
+
+def tidy(column: pa.Array) -> pa.Array:
+    """Text without padding or 'single quotes', and null for every spelling of missing."""
+    text = pc.utf8_trim_whitespace(as_text(column))
+    if pc.any(opened := pc.starts_with(text, "'")).as_py():
+        text = pc.if_else(opened, pc.ascii_trim(text, "'"), text)
+    missing = pc.is_in(text, pa.array(MISSING))
+    return pc.if_else(missing, None, text) if missing.true_count else text
+
+
+def from_cells(cells: Sequence[Any]) -> pa.Array:
+    """A column from Python values: floats if that loses nothing, else text."""
+    if all(cell is None or (type(cell) in (int, float) and abs(cell) < 1e15) for cell in cells):
+        return pa.array(cells, pa.float64())
+    return pa.array([None if cell is None else cell_text(cell) for cell in cells], pa.string())
+
+
+def cell_text(cell: Any) -> str:
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
+        return str(int(cell))
+    return str(cell).lower() if isinstance(cell, bool) else str(cell)
+
+
+def find_header(rows: Sequence[Sequence[str]]) -> int:
+    """Titles are narrower than the table, and the header is wordier than the rows under it."""
+    filled = [[cell.strip(" '") for cell in row if cell.strip()] for row in rows]
+    first_full = max(range(len(rows)), key=lambda row: len(filled[row]))
+    return max(
+        range(first_full + 1),
+        key=lambda row: (sum(cell[:1].isalpha() for cell in filled[row]), row == first_full),
+    )
+
+
+def column_names(file: str, header: Sequence[str]) -> dict[str, int]:
+    """The position of each named column. An unnamed one is an index or a margin."""
+    check_width(file, len(header))
+    names = [unicodedata.normalize("NFC", " ".join(cell.split())).strip("'\ufeff") for cell in header]
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise UserError(
+                f"{file} has {count} columns named {quoted(name)}; give it a header of unique names"
+            )
+    return {name: position for position, name in enumerate(names) if name and not _INDEX.fullmatch(name)}
+
+
+def check_width(file: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise UserError(f"{file} has over {MAX_COLUMNS:,} columns; export fewer")

@@ -1,0 +1,154 @@
+"""Labels, in the history's own column or in a file of their own."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_icll.durations import DAY
+from stream_icll.errors import UserError
+from stream_icll.files import roles as infer
+from stream_icll.files.blocks import Block
+from stream_icll.files.formats import read_blocks
+from stream_icll.files.rejects import Notify, Reject, Rejects, listed, quoted
+from stream_icll.files.times import read_times, settle_day_order, why_unreadable
+from stream_icll.schema.values import UNREADABLE, label_word, parse_labels
+from stream_icll.settings import FileSettings, Roles
+
+
+class LabelColumn:
+    """Reads labels block by block, and holds them to two values."""
+
+    def __init__(self, name: str, fraud_value: str | None) -> None:
+        self.name, self.fraud_value = name, fraud_value
+        self.seen: dict[str, str] = {}
+
+    def read(self, block: Block) -> np.ndarray:
+        text = block.text(self.name)
+        labels = parse_labels(text, self.fraud_value)
+        cells = text.drop_null().unique()[:100].to_pylist()
+        for cell in cells:
+            self.seen.setdefault(label_word(cell), cell)
+        if self.fraud_value is None:
+            if (unreadable := labels == UNREADABLE).any():
+                raise self._error(block, int(unreadable.argmax()))
+        elif len(others := [word for word in self.seen if word != label_word(self.fraud_value)]) > 1:
+            raise self._error(block, pc.index(text, self.seen[others[1]]).as_py())
+        return labels
+
+    def _error(self, block: Block, row: int) -> UserError:
+        if len(self.seen) > 2:
+            fix = "keep one value for fraud and one for legitimate, and leave the rest blank"
+        elif self.fraud_value is None:
+            fix = "say which means fraud with --fraud-value VALUE"
+        else:
+            fix = f"none of them is --fraud-value {quoted(self.fraud_value)}"
+        cell, values = quoted(block.text(self.name)[row]), listed(self.seen.values(), 6)
+        return UserError(
+            f"{block.where(row)}: unknown label {cell}. {quoted(self.name)} holds {values}; {fix}"
+        )
+
+
+@dataclass
+class LabelTally:
+    """Counts the history's labels, and notices label times that cannot be right."""
+
+    frauds: int = 0
+    legitimate: int = 0
+    timed: int = 0
+    early: int = 0
+    decades_off: int = 0
+
+    def count(self, table: pa.Table) -> pa.Table:
+        fraud = table["fraud"].to_numpy()
+        delay = table["known"].to_numpy() - table["time"].to_numpy()
+        self.frauds += int(np.count_nonzero(fraud == 1))
+        self.legitimate += int(np.count_nonzero(fraud == 0))
+        self.timed += int(np.count_nonzero(~np.isnan(delay)))
+        self.early += int(np.count_nonzero(delay < 0))
+        self.decades_off += int(np.count_nonzero(np.abs(delay) > 20 * 365 * DAY))
+        return table
+
+    def report(self, roles: Roles, notify: Notify) -> None:
+        if self.decades_off > self.timed / 2:
+            raise UserError(
+                "Label times lie decades from their transactions; write both in the same form and unit"
+            )
+        if self.early:
+            notify(f"{self.early:,} labels are dated before their transactions")
+        if roles.fraud_value is not None and self.legitimate and not self.frauds:
+            notify(f"No label is --fraud-value {quoted(roles.fraud_value)}")
+
+
+def read_labels_file(
+    path: Path, roles: Roles, settings: FileSettings, set_aside: list[Reject], notify: Notify
+) -> Iterator[pa.Table]:
+    """Tables of id, fraud, known and position, which is the label's place in the file."""
+    again = partial(read_blocks, [path], settings.encoding, lambda _: None)
+    if (sample := next(filter(len, again()), None)) is None:
+        raise UserError(f"{path} holds no labels under a header; list at least one id")
+    first, *others = sample.columns
+    if not others and first != roles.id and any(map(str.isdigit, first)):
+        # A bare list: what was taken for the header is its first id.
+        id_, label, time = first, None, None
+        yield pa.table({"id": [first], "fraud": np.ones(1, np.int8), "known": [np.nan], "position": [-1]})
+    else:
+        id_, label, time = _columns(sample, roles, settings.label_time)
+    meaning = f"the label is {quoted(label)}" if label else "every listed id is a fraud"
+    notify(f"In {path}, {meaning}" + (f", known at {quoted(time)}" if time else ""))
+    if time:
+        roles = replace(roles, time_format=settle_day_order([time], sample, again, notify, roles.time_format))
+    column = LabelColumn(label, roles.fraud_value) if label else None
+    rejects, kept = Rejects(), 0
+    for block in read_blocks([path], settings.encoding, notify):
+        known = read_times(block, [time], roles) if time else np.full(len(block), np.nan)
+        reasons = dict.fromkeys(np.flatnonzero(~block.filled(id_)).tolist(), f"no id in {quoted(id_)}")
+        if time:
+            for row in np.flatnonzero(np.isnan(known) & block.filled(time)).tolist():
+                reasons[row] = why_unreadable(block, [time], row, roles)
+        usable = block.reject(reasons)
+        rejects.add(block.rejects)
+        block = block.keep(usable)
+        fraud = column.read(block) if column else np.ones(len(block), np.int8)
+        position = kept + np.arange(len(block))
+        yield pa.table({"id": block.text(id_), "fraud": fraud, "known": known[usable], "position": position})
+        kept += len(block)
+    rejects.report(kept, notify)
+    set_aside += rejects
+
+
+def _columns(sample: Block, roles: Roles, label_time: str | None) -> tuple[str, str | None, str | None]:
+    free = list(sample.columns)
+
+    def pick(role: str, own: str | None, candidates: list[str]) -> str | None:
+        same = [name for name in free if own and infer.words(name) == infer.words(own)]
+        found = same or [name for name in candidates if name in free]
+        if len(found) > 1:
+            fix = "choose with --label-time COL" if role == "time" else f"name the right one {own or role!r}"
+            raise UserError(f"{sample.file}: the {role} could be any of {listed(found)}; {fix}")
+        if found:
+            free.remove(found[0])
+        return found[0] if found else None
+
+    if not (id_ := pick("id", roles.id, infer.named(infer.ID, free))):
+        raise UserError(
+            f"{sample.file} has no id column among {listed(free)}; its header needs {roles.id or 'id'!r}"
+        )
+    label = pick("label", roles.label, infer.named(infer.LABEL, free))
+    times = [name for name in free if infer.holds_dates(sample, name)]
+    times = infer.named(r".*\b(time|timestamp|date|known|at)\b.*", free) or times
+    time = pick("time", label_time and infer.find_column(sample, "--label-time", label_time), times)
+    # Under a name that is not recognised, a label column would turn every legitimate row into a fraud.
+    label = label or pick("label", None, [name for name in free if _is_two_valued(sample, name, roles)])
+    return id_, label, time
+
+
+def _is_two_valued(sample: Block, name: str, roles: Roles) -> bool:
+    labels = parse_labels(sample.text(name), None)
+    if (labels >= 0).mean() > 0.5 or infer.named(r".*\b(status|outcome|result|verdict|decision)", [name]):
+        return True
+    return roles.fraud_value is not None and 1 in parse_labels(sample.text(name), roles.fraud_value)

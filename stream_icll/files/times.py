@@ -1,0 +1,125 @@
+"""What only the whole file can say about its times: their unit, and whether the day or the month is first."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+import numpy as np
+import pyarrow.compute as pc
+
+from stream_icll.errors import UserError
+from stream_icll.files.blocks import Block
+from stream_icll.files.rejects import Notify, quoted
+from stream_icll.files.roles import named
+from stream_icll.schema.values import parse_amounts, parse_times
+from stream_icll.settings import Roles
+
+EPOCH_FROM = 1e8  # 1973; smaller numbers count from the start of the file
+_DAY_AND_MONTH = r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.]\d\d(?:\d\d)?(?:[ T,]|$)"
+_DIGITS_DAY = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+_UNIT_NAMES = {"ms": r".*\b(ms|millis)", "h": r".*\bhours?", "d": r".*\bdays?"}
+
+
+def settle_numbers(roles: Roles, sample: Block, notify: Notify) -> tuple[Roles, bool]:
+    """Give numeric times their unit. Also says whether the times are calendar dates."""
+    if not roles.time:
+        notify("No time column: rows are taken in file order, one second apart (name one with --time)")
+        return roles, False
+    _check_format(roles.time_format)
+    name = roles.time[0]
+    text = sample.text(name).drop_null()
+    numbers = text.filter(pc.match_substring_regex(text, r"^-?\d+(\.\d*)?([eE][-+]?\d+)?$"))
+    if len(roles.time) > 1 or roles.time_format or len(numbers) <= len(text) / 2:
+        return roles, True
+    if roles.time_unit:
+        return roles, False
+    for clock, pattern in (("$", "%Y%m%d"), (r"\d{6}$", "%Y%m%d%H%M%S")):
+        if pc.all(pc.match_substring_regex(numbers, _DIGITS_DAY + clock)).as_py():
+            notify(f"Inferred --time-format {pattern}")
+            return replace(roles, time_format=pattern), True
+    values = numbers.cast("float64").to_numpy()
+    if np.median(values) >= EPOCH_FROM:
+        return roles, True
+    unit = next((unit for unit, pattern in _UNIT_NAMES.items() if named(pattern, [name])), "s")
+    could_be_serial = values.min() > 30_000 and values.max() < 60_000  # a spreadsheet's days since 1900
+    if unit == "s" and (could_be_serial or named(r".*\b(step|tick|period|week|month|date)\b.*", [name])):
+        raise UserError(f"{quoted(name)} counts time in an unknown unit; pass --time-unit s, ms, h or d")
+    notify(f"Assumed --time-unit {unit} for {quoted(name)}")
+    return replace(roles, time_unit=unit), False  # type: ignore[arg-type]
+
+
+def settle_day_order(
+    names: Sequence[str],
+    sample: Block,
+    blocks: Callable[[], Iterator[Block]],
+    notify: Notify,
+    otherwise: str | None = None,
+) -> str | None:
+    """The format of dates such as 2/3/2024, from the first ones that can be read in only one way."""
+    if not any(pc.match_substring_regex(sample.text(name), _DAY_AND_MONTH).true_count for name in names):
+        return otherwise
+    proofs: dict[str, tuple[str, str]] = {}
+    for block in blocks():
+        for name in names:
+            parts = pc.extract_regex(text := block.text(name), _DAY_AND_MONTH).flatten()
+            first, second = (part.cast("float64").to_numpy(zero_copy_only=False) for part in parts)
+            kinds = {"%d %m": (first > 12) & (second <= 12), "%m %d": (second > 12) & (first <= 12)}
+            for order, rows in {**kinds, "either": first >= 0}.items():
+                if rows.any():
+                    proofs.setdefault(order, (text[row := int(rows.argmax())].as_py(), block.where(row)))
+        if len(proofs) > 1:
+            break
+    example, where = proofs.pop("either")
+    if len(proofs) == 2:
+        day, month = (f"{quoted(cell)} ({where})" for cell, where in map(proofs.__getitem__, kinds))
+        raise UserError(f"The day comes first in {day} but the month in {month}; write all dates one way")
+    if not proofs and otherwise:
+        return otherwise
+    if not proofs:
+        raise UserError(
+            f"{where}: {quoted(example)} could start with the day or the month, and no date settles it; "
+            f"pass --time-format '{_format(example, '%d %m')}' or '{_format(example, '%m %d')}'"
+        )
+    order, (example, _) = proofs.popitem()
+    notify(f"Inferred --time-format '{_format(example, order)}' from {quoted(example)}")
+    return _format(example, order)
+
+
+def read_times(block: Block, names: Sequence[str], roles: Roles) -> np.ndarray:
+    seconds = parse_times([block.value(name) for name in names], roles)
+    if roles.time and not roles.time_unit and len(names) == 1 and (early := seconds < EPOCH_FROM).any():
+        # Among dates, a small number is a stray cell rather than a moment in 1970.
+        seconds[early & np.isfinite(parse_amounts(block.text(names[0])))] = np.nan
+    return seconds
+
+
+def why_unreadable(block: Block, names: Sequence[str], row: int, roles: Roles) -> str:
+    cells = [block.text(name)[row].as_py() for name in names]
+    if None in cells:
+        return f"no time in {quoted(names[cells.index(None)])}"
+    fix = (
+        f"it does not fit '{roles.time_format}'" if roles.time_format else "give its form with --time-format"
+    )
+    return f"cannot read the time {quoted(' '.join(cells))} in {quoted(names[0])}; {fix}"
+
+
+def _format(example: str, order: str) -> str:
+    _, mark, _, _, year, *_ = re.split(r"(\D)", example)
+    clock = ":".join(["%H", "%M", "%S"][: example.count(":") + 1]) if ":" in example else ""
+    if example.upper().endswith(("AM", "PM")):
+        clock = clock.replace("%H", "%I") + " %p"
+    return f"{mark.join([*order.split(), '%Y' if len(year) == 4 else '%y'])} {clock}".strip()
+
+
+def _check_format(pattern: str | None) -> None:
+    if pattern is None:
+        return
+    try:
+        day = datetime.strptime(datetime(2001, 2, 3).astimezone().strftime(pattern), pattern).day
+    except (ValueError, re.error):
+        day = 0
+    if day != 3:
+        raise UserError(
+            f"--time-format {pattern!r} is not a strptime format of a date, such as '%d/%m/%Y %H:%M'"
+        )

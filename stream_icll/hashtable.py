@@ -1,0 +1,113 @@
+"""Rows of numbers looked up by 64-bit hashes."""
+
+import numpy as np
+
+from stream_icll.columns import compact
+from stream_icll.hashing import scramble
+from stream_icll.jit import jit
+from stream_icll.serialization import StateDict
+
+NO_KEY = 0
+NO_ROW = -1
+LAST_SEEN = 0  # the column by which rows are evicted
+
+
+@jit
+def _slot_of(slots: np.ndarray, stored: np.ndarray, key: np.uint64) -> np.int64:
+    mask = len(slots) - 1
+    slot = np.int64(key >> np.uint64(1)) & mask
+    while slots[slot] != NO_ROW and stored[slots[slot]] != key:
+        slot = (slot + 1) & mask
+    return slot
+
+
+@jit
+def row_of(index: tuple, key: np.uint64) -> int:
+    """For compiled loops, given a table's `index`."""
+    slots, stored = index
+    return slots[_slot_of(slots, stored, key)]
+
+
+@jit
+def _probe(
+    slots: np.ndarray, stored: np.ndarray, size: int, keys: np.ndarray, add: bool
+) -> tuple[np.ndarray, int]:
+    rows = np.full(len(keys), NO_ROW, np.int32)
+    for i, key in enumerate(keys):
+        if key == NO_KEY:
+            continue
+        slot = _slot_of(slots, stored, key)
+        if add and slots[slot] == NO_ROW:
+            slots[slot], stored[size] = size, key
+            size += 1
+        rows[i] = slots[slot]
+    return rows, size
+
+
+@jit
+def _locate(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
+    slots = np.full(4 << int(np.log2(len(among) + 1)), NO_ROW, np.int32)
+    for row, key in enumerate(among):
+        slots[_slot_of(slots, among, key)] = row
+    return np.array([slots[_slot_of(slots, among, key)] for key in keys], np.int64)
+
+
+def locate(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Where each key last occurs, or NO_ROW. Keys are any whole numbers: scrambled, consecutive ones do not clump."""
+    return _locate(scramble(keys.astype(np.uint64), 0), scramble(among.astype(np.uint64), 0))
+
+
+class Table:
+    """An open-addressing hash table over dense arrays, so that compiled loops can work on `values`.
+
+    >>> table = Table(blank=np.zeros(1))
+    >>> table.add(np.array([7, 9, 7], np.uint64)).tolist(), table.find(np.array([9, 5], np.uint64)).tolist()
+    ([0, 1, 0], [1, -1])
+    """
+
+    def __init__(self, blank: np.ndarray) -> None:
+        self._blank, self.size = blank, 0
+        self._rebuild(np.empty(0, np.uint64), np.empty((0, len(blank)), blank.dtype))
+
+    @property
+    def index(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._slots, self._keys
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        return _probe(self._slots, self._keys, self.size, keys.ravel(), False)[0].reshape(keys.shape)
+
+    def add(self, keys: np.ndarray) -> np.ndarray:
+        """The row of each key; a new key gets a blank one."""
+        if self.size + keys.size > len(self._keys):
+            self._rebuild(self._keys[: self.size], self.values[: self.size], spare=keys.size)
+        before = self.size
+        rows, self.size = _probe(self._slots, self._keys, before, keys.ravel(), True)
+        self.values[before : self.size] = self._blank
+        return rows.reshape(keys.shape)
+
+    def keep(self, rows: np.ndarray) -> None:
+        self._reindex(compact([self._keys, self.values], rows))
+
+    def evict(self, limit: int) -> None:
+        """Once over the limit, drop the longest idle rows, with enough to spare that it happens rarely."""
+        if self.size > limit:
+            dropped = self.size - limit * 9 // 10
+            self.keep(np.sort(np.argpartition(self.values[: self.size, LAST_SEEN], dropped)[dropped:]))
+
+    def state(self) -> StateDict:
+        return {"keys": self._keys[: self.size].copy(), "values": self.values[: self.size].copy()}
+
+    def restore(self, state: StateDict) -> None:
+        self._rebuild(state["keys"], state["values"])
+
+    def _rebuild(self, keys: np.ndarray, values: np.ndarray, spare: int = 0) -> None:
+        capacity = (len(keys) + spare) * 3 // 2 + 16
+        self._slots = np.empty(1 << (capacity * 3 // 2).bit_length(), np.int32)
+        self._keys = np.zeros(capacity, np.uint64)
+        self.values = np.zeros((capacity, len(self._blank)), self._blank.dtype)
+        self._keys[: len(keys)], self.values[: len(keys)] = keys, values
+        self._reindex(len(keys))
+
+    def _reindex(self, size: int) -> None:
+        self._slots[:] = NO_ROW
+        self.size = _probe(self._slots, self._keys, 0, self._keys[:size], True)[1]

@@ -1,1 +1,0 @@
-"""Files, messages and Kafka."""

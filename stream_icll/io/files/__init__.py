@@ -1,7 +1,0 @@
-"""The one reader of users' files, and the writer of scores."""
-
-from stream_icll.io.files.reader import FileHistory, open_history
-from stream_icll.io.files.rejects import Reject
-from stream_icll.io.files.scores import ScoresFile
-
-__all__ = ["FileHistory", "Reject", "ScoresFile", "open_history"]

@@ -1,0 +1,108 @@
+"""A history sent as the messages that a live system would have sent."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import repeat
+from threading import Event
+from typing import Any
+from zlib import crc32
+
+import msgspec
+import numpy as np
+
+from stream_icll.durations import UNITS
+from stream_icll.kafka import Client, Sender
+from stream_icll.kafka.topics import ensure_topics
+from stream_icll.offline.timeline import Timeline
+from stream_icll.schema.history import Chunk, History
+from stream_icll.settings import KafkaSettings, Roles
+
+SLICE = 4_000  # transactions between waits for the broker, since its client has no back-pressure of its own
+TICK = 0.02  # seconds between sends, when paced
+
+
+@dataclass
+class Replay:
+    """`roles` are those that `serve` will be given, which may be fewer than were inferred for the history."""
+
+    history: History
+    timeline: Timeline
+    roles: Roles
+    kafka: KafkaSettings
+    id_prefix: str = ""
+    speed: float | None = None  # times real time; flat out if None
+    stop: Event = field(default_factory=Event)
+    labels_sent: int = 0
+
+    def run(self, client: Client) -> Iterator[int]:
+        """Yields the number of transactions that the broker has acknowledged, slice by slice."""
+        names = [self.kafka.transactions_topic, self.kafka.labels_topic]
+        with closing(client.admin()) as admin:
+            self._topics = ensure_topics(admin, names, self.kafka.partitions)
+        self._origin: tuple[float, float] | None = None
+        sender = client.sender()
+        try:
+            for chunk in self.history.chunks():
+                yield from self._send_chunk(sender, chunk)
+                if self.stop.is_set():
+                    return
+            while (known := self.timeline.next_known()) < np.inf and not self.stop.is_set():
+                self._send_labels(sender, self._wait_until(known))
+        finally:
+            sender.close()
+
+    def _send_chunk(self, sender: Sender, chunk: Chunk) -> Iterator[int]:
+        ids = [self.id_prefix + each for each in chunk.ids.to_pylist()]
+        self.timeline.schedule(chunk, np.array(ids, object))
+        names = [*chunk.table.column_names, self.roles.id_field, self.roles.time_fields[0]]
+        owner = next((name for name in self.history.roles.entity if name in names), None)
+        end = 0
+        while end < len(ids) and not self.stop.is_set():
+            now = self._wait_until(min(chunk.time[end], self.timeline.next_known()))
+            start, end = end, min(end + SLICE, int(np.searchsorted(chunk.time, now, "right")))
+            columns = chunk.table[start:end].to_pydict()
+            rows = zip(*columns.values(), ids[start:end], self._times(chunk.time[start:end]), strict=True)
+            messages = list(map(dict, map(zip, repeat(names), rows)))
+            self._send(
+                sender, self.kafka.transactions_topic, columns[owner] if owner else ids[start:end], messages
+            )
+            self._send_labels(sender, min(now, chunk.time[min(end, len(ids) - 1)]))
+            yield end - start
+
+    def _send_labels(self, sender: Sender, until: float) -> None:
+        due = self.timeline.due(np.nextafter(until, np.inf))
+        for start in range(0, max(1, len(due)), SLICE):
+            part = due[start : start + SLICE]
+            # With a --fraud-value, the service would take a 1 for just another value.
+            labels = part.fraud.astype(bool if self.roles.fraud_value else int).tolist()
+            rows = zip(part.subject.tolist(), labels, self._times(part.known), strict=True)
+            messages = [{"id": subject, "label": label, "time": known} for subject, label, known in rows]
+            self._send(sender, self.kafka.labels_topic, part.subject.tolist(), messages)
+            while not sender.flush(1.0):
+                pass
+        self.labels_sent += len(due)
+
+    def _send(
+        self, sender: Sender, topic: str, keys: Sequence[str | None], messages: list[dict[str, Any]]
+    ) -> None:
+        encoded, count = [(key or "").encode() for key in keys], self._topics[topic].partitions
+        partitions = [crc32(key) % count for key in encoded] if count > 1 else [0] * len(keys)
+        sender.send(topic, zip(partitions, encoded, map(msgspec.json.encode, messages), strict=True))
+
+    def _times(self, seconds: np.ndarray) -> list[Any]:
+        whole = not (seconds % 1).any()
+        if self.history.dated and not self.roles.time_unit:
+            instants = (seconds * 1e6).round().astype("datetime64[us]")
+            return np.datetime_as_string(instants, "s" if whole else "us", "UTC").tolist()
+        numbers = seconds / UNITS[self.roles.time_unit or "s"]
+        return (numbers if (numbers % 1).any() else numbers.astype(np.int64)).tolist()
+
+    def _wait_until(self, moment: float) -> float:
+        """Wait until the stream has reached this time. Returns how far it has got."""
+        if self.speed is None:
+            return np.inf
+        self._origin = began, first = self._origin or (time.monotonic(), moment)
+        self.stop.wait(max(TICK, began + (moment - first) / self.speed - time.monotonic()))
+        return max(moment, first + (time.monotonic() - began) * self.speed)

@@ -1,0 +1,1 @@
+"""The dashboard, the probes and the HTML report."""
