@@ -1,5 +1,7 @@
 """Samplers, costs, losses and learners."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 from scipy.special import expit, logit
@@ -11,12 +13,12 @@ from stream_icll.icll.layers import Layers
 from stream_icll.icll.learners import make_learner
 from stream_icll.imbalance.costs import Costs
 from stream_icll.imbalance.losses import Focal
-from stream_icll.imbalance.samplers import Batches, Rows, Synthesiser
-from stream_icll.settings import ModelSettings, StateSettings
+from stream_icll.imbalance.samplers import SAMPLERS, BalancedBatchSampler, Rows
+from stream_icll.serialization import pack, unpack
+from stream_icll.settings import ModelSettings, Sampler, StateSettings
 from tests import streams
 from tests.streams import InProcess
 
-SAMPLERS = ["hard", "under", "over", "both", "smote", "adasyn", "weighted", "balanced"]
 LEARNERS = ["trees", "logistic", "hoeffding", "forest"]
 FEATURES = [Feature("number", "a"), Feature("number", "b"), Feature("category", "c", "share")]
 
@@ -27,7 +29,11 @@ def examples(rng, size, rate):
     return Rows(features.astype(np.float32), fraud, np.ones(size), rng.lognormal(3, 1, size))
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_every_name_that_the_settings_allow_has_a_sampler():
+    assert tuple(SAMPLERS) == get_args(Sampler)
+
+
+@pytest.mark.parametrize("sampler", [name for name in SAMPLERS if name != "none"])
 def test_a_sampler_follows_the_current_rate(sampler):
     rng = np.random.default_rng(0)
     layers = Layers(ModelSettings(layers=False, sampler=sampler, fraud_share=0.2))
@@ -41,30 +47,81 @@ def test_a_sampler_follows_the_current_rate(sampler):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_balanced_batches_hold_exactly_k_frauds_in_every_b(seed):
-    rng, batches = np.random.default_rng(seed), Batches(rare=3, size=10)
-    targets = np.concatenate(
-        [batches.fill(examples(rng, rng.integers(1, 60), 0.2), rng).target for _ in range(50)]
-    )
-    assert len(targets) > 500 and set(targets.reshape(-1, 10).sum(axis=1)) == {3}
+    rng = np.random.default_rng(seed)
+    sampler = BalancedBatchSampler(share=0.3, batch_size=10)
+    arrivals = [examples(rng, rng.integers(1, 60), 0.2) for _ in range(50)]
+    targets = np.concatenate([sampler.resample_update(rows, np.ones(2), rng).target for rows in arrivals])
+    assert len(targets) > 500
+    assert set(targets.reshape(-1, 10).sum(axis=1)) == {3}
 
 
-@pytest.mark.parametrize("adaptive", [False, True])
-def test_synthetic_rows_lie_between_frauds_and_invent_no_category(adaptive):
+def test_rows_held_during_a_refresh_reach_the_clone():
+    rng = np.random.default_rng(0)
+    sampler = BalancedBatchSampler(share=0.3, batch_size=10)
+    clone = sampler.clone()
+    assert len(sampler.resample_update(examples(rng, 7, rate=0), np.ones(2), rng)) == 0
+    assert len(clone.resample_update(examples(rng, 3, rate=1), np.ones(2), rng)) == 10
+
+
+@pytest.mark.parametrize("name", ["smote", "adasyn"])
+def test_synthetic_rows_lie_between_frauds_and_invent_no_category(name):
     rng = np.random.default_rng(0)
     rows = examples(rng, 2_000, 0.05)
     rows.features[::7, 1] = np.nan
-    rare, blendable = rows[rows.target], np.array([feature.is_quantity for feature in FEATURES])
-    made = Synthesiser(rows, rows.features[:, :1], blendable, adaptive=adaptive).make(
-        rare, rare.features[:, :1], 5, rng
-    )
-    assert len(made) == pytest.approx(4 * len(rare), rel=0.1) and set(made.features[:, 2]) == {0, 1, 2}
-    assert (
-        rare.features[:, 0].min() <= made.features[:, 0].min()
-        and not np.isin(made.features[:, 0], rare.features).all()
-    )
-    assert (
-        made.features[:, 0].mean() < rare.features[:, 0].mean() - 0.2
-    ) == adaptive  # where the classes meet
+    rare = rows[rows.target]
+    sampler = SAMPLERS[name](share=0.2)
+    sampler.fit(rows, lambda features: features[:, :1], np.array([each.is_quantity for each in FEATURES]))
+    made = sampler.resample(rows, np.array([1.0, 5.0]), rng)[len(rows) :]
+
+    assert len(made) == pytest.approx(4 * len(rare), rel=0.1)
+    assert set(made.features[:, 2]) == {0, 1, 2}
+    assert rare.features[:, 0].min() <= made.features[:, 0].min()
+    assert not np.isin(made.features[:, 0], rare.features).all()
+    leans_to_the_common_class = made.features[:, 0].mean() < rare.features[:, 0].mean() - 0.2
+    assert leans_to_the_common_class == (name == "adasyn")
+
+
+def layout(state):
+    """The keys of plain data, with the type of each value."""
+    if isinstance(state, dict):
+        return {key: layout(value) for key, value in state.items()}
+    if isinstance(state, list):
+        return [layout(value) for value in state]
+    return state.dtype.name if isinstance(state, np.ndarray) else type(state).__name__
+
+
+def test_the_layers_stored_layout_is_fixed():
+    rng = np.random.default_rng(0)
+    layers = Layers(ModelSettings())
+    layers.fit(examples(rng, 2_000, 0.05), FEATURES, rng)
+    trees = {"feature": "int32", "threshold": "float32", "value": "float64", "mass": "float64"}
+    layer = {
+        "learner": {"trees": trees, "intercept": "float"},
+        "gain": "float64",
+        "recent": "float64",
+        "costs": {"weight": "float", "usual_amount": "float"},
+    }
+    assert layout(layers.state()) == {
+        "layers": [layer, layer],
+        "space": {"columns": "int64", "edges": "float32", "scale": "float32"},
+        "clusters": {"centroids": "float64", "mixed": "bool"},
+        "typical": "float32",
+    }
+
+
+def test_restored_layers_carry_on_from_when_their_state_was_taken():
+    rng = np.random.default_rng(0)
+    settings = ModelSettings(cost="amount")
+    layers = Layers(settings)
+    layers.fit(examples(rng, 2_000, 0.05), FEATURES, rng)
+    later = examples(rng, 500, 0.05)
+    state = layers.state()
+    layers.learn(later, np.random.default_rng(1))
+
+    restored = Layers(settings)
+    restored.restore(unpack(pack(state)))
+    restored.learn(later, np.random.default_rng(1))
+    assert pack(restored.state()) == pack(layers.state())
 
 
 def test_costs():
@@ -85,8 +142,8 @@ def test_costs():
 def test_the_focal_gradient_is_the_slope_of_the_loss(loss, target):
     margins = np.linspace(-8, 8, 33)
     numeric = [(loss.value(target, m + 1e-5) - loss.value(target, m - 1e-5)) / 2e-5 for m in margins]
-    gradient, curvature = loss.slopes(np.full(33, target), margins)
-    assert gradient == pytest.approx(numeric, abs=1e-7) and (curvature > 0).all()
+    gradient, hessian = loss.derivatives(np.full(33, target), margins)
+    assert gradient == pytest.approx(numeric, abs=1e-7) and (hessian > 0).all()
 
 
 def test_focal_loss_is_the_published_one():
@@ -113,7 +170,7 @@ def test_a_weight_changes_every_learner(name):
     assert mean_margin(8, 1) > plain + 0.2 and mean_margin(1, 8) > plain + 0.2
 
 
-OPTIONS = [{"sampler": name} for name in [*SAMPLERS[1:], "none"]] + [
+OPTIONS = [{"sampler": name} for name in SAMPLERS if name != "hard"] + [
     {"cost": name} for name in ("balanced", "amount")
 ]
 OPTIONS += [

@@ -4,7 +4,9 @@ import numpy as np
 
 from stream_icll.jit import jit
 
-BINS = 64
+BINS = 64  # fits in a byte, and keeps small the histograms that every split has to scan
+SAMPLE_PER_CLASS = 1_000  # about 30 rows to a bin in all, and quick to sort
+MIN_FILL = 0.9  # of an even share; bins end only between distinct values, so they tend to run over
 
 
 def find_edges(features: np.ndarray, rare: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -12,23 +14,29 @@ def find_edges(features: np.ndarray, rare: np.ndarray, rng: np.random.Generator)
 
     Edges are quantiles of a sample in which the rare class weighs as much as the rest: decisions are made there.
     """
-    halves = [rng.choice(rows, 1_000) for rows in (np.flatnonzero(rare), np.flatnonzero(~rare)) if len(rows)]
-    return _edges(np.sort(features[np.concatenate(halves)].T))
+    classes = (np.flatnonzero(rare), np.flatnonzero(~rare))
+    sample = np.concatenate([rng.choice(members, SAMPLE_PER_CLASS) for members in classes if len(members)])
+    return _quantile_edges(np.sort(features[sample].T))
 
 
 @jit
-def _edges(ordered: np.ndarray) -> np.ndarray:
-    edges = np.full((len(ordered), BINS), np.inf, np.float32)
-    for column, values in enumerate(ordered):
-        edges[column, 0], count, present = -np.inf, 1, np.sum(~np.isnan(values))
-        # After a value that fills several bins, the remaining ones are spread over what is left.
-        filled = 0
+def _quantile_edges(sorted_columns: np.ndarray) -> np.ndarray:
+    edges = np.full((len(sorted_columns), BINS), np.inf, np.float32)
+    for column, values in enumerate(sorted_columns):
+        edges[column, 0] = -np.inf
+        edge_count = 1
+        present = np.sum(~np.isnan(values))  # missing values sort last
+        bin_start = 0
         for i in range(1, present):
-            if values[i] > values[i - 1] and (i - filled) * (BINS - count) >= (present - filled) * 0.9:
-                if count < BINS - 1:
+            # After a value that fills several bins, the remaining ones are spread over what is left.
+            is_full = (i - bin_start) * (BINS - edge_count) >= (present - bin_start) * MIN_FILL
+            if values[i] > values[i - 1] and is_full:
+                if edge_count < BINS - 1:
                     middle = np.float32(values[i - 1] / 2 + values[i] / 2)
-                    edges[column, count] = middle if middle < values[i] else values[i - 1]
-                count, filled = count + 1, i
+                    # The middle of two adjacent floats may round up, and then would not part them.
+                    edges[column, edge_count] = middle if middle < values[i] else values[i - 1]
+                edge_count += 1
+                bin_start = i
     return edges
 
 
@@ -38,8 +46,9 @@ def to_bins(features: np.ndarray, edges: np.ndarray) -> np.ndarray:
     bins = np.empty((len(features), len(edges)), np.uint8)
     for i in range(len(features)):
         for column in range(len(edges)):
-            value, below = features[i, column], np.int32(0)
+            value = features[i, column]
+            exceeded = np.int32(0)
             for edge in range(BINS):  # this vectorises, and so beats a binary search
-                below = np.int32(below + (value > edges[column, edge]))
-            bins[i, column] = below
+                exceeded = np.int32(exceeded + (value > edges[column, edge]))
+            bins[i, column] = exceeded
     return bins

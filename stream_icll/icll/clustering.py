@@ -7,8 +7,9 @@ import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from stream_icll.jit import jit
+from stream_icll.serialization import StateDict
 
-BLOCK = 256  # rows placed together
+BLOCK_ROWS = 256  # placed together: few enough to stay in the CPU's cache while every centroid passes
 
 
 def ward_clusters(points: np.ndarray) -> np.ndarray:
@@ -16,8 +17,9 @@ def ward_clusters(points: np.ndarray) -> np.ndarray:
     if len(points) < 2:
         return np.zeros(len(points), np.intp)
     tree = linkage(points, "ward")
-    tree[:, 2] = heights = np.log1p(tree[:, 2])
-    return fcluster(tree, heights.mean() + heights.std(), "distance") - 1
+    log_heights = np.log1p(tree[:, 2])
+    tree[:, 2] = log_heights
+    return fcluster(tree, log_heights.mean() + log_heights.std(), "distance") - 1
 
 
 @dataclass(frozen=True)
@@ -28,30 +30,42 @@ class Clusters:
     mixed: np.ndarray  # by cluster: whether it holds a rare row
 
     @classmethod
+    def empty(cls) -> Self:
+        return cls(np.empty((0, 0)), np.empty(0, bool))
+
+    @classmethod
     def fit(cls, points: np.ndarray, rare: np.ndarray) -> Self:
         """Cluster finite points. Time and memory are quadratic in their number, so pass a bounded sample."""
         cluster = ward_clusters(points)
         sizes = np.bincount(cluster)
         sums = np.zeros((len(sizes), points.shape[1]))
         np.add.at(sums, cluster, points)
-        return cls(sums / sizes[:, None], np.bincount(cluster, rare) > 0)
+        return cls(centroids=sums / sizes[:, None], mixed=np.bincount(cluster, rare) > 0)
 
     def borderline(self, points: np.ndarray) -> np.ndarray:
         """Whether each row's nearest centroid is that of a mixed cluster."""
         if not self.mixed.any():
             return np.zeros(len(points), bool)
         centroids = self.centroids.astype(np.result_type(points, np.float32))
-        return _least_distance(points, centroids[self.mixed]) <= _least_distance(
-            points, centroids[~self.mixed]
-        )
+        to_mixed = _least_distance(points, centroids[self.mixed])
+        to_pure = _least_distance(points, centroids[~self.mixed])
+        return to_mixed <= to_pure
+
+    def state(self) -> StateDict:
+        return {"centroids": self.centroids, "mixed": self.mixed}
+
+    @classmethod
+    def from_state(cls, state: StateDict) -> Self:
+        return cls(centroids=state["centroids"], mixed=state["mixed"])
 
 
 @jit
 def _least_distance(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:
     """Each row's squared distance to its nearest centroid. The inner loops run along rows, to vectorise."""
     least = np.full(len(points), np.inf, centroids.dtype)
-    for start in range(0, len(points), BLOCK):
-        by_column, best = np.ascontiguousarray(points[start : start + BLOCK].T), least[start : start + BLOCK]
+    for start in range(0, len(points), BLOCK_ROWS):
+        by_column = np.ascontiguousarray(points[start : start + BLOCK_ROWS].T)
+        best = least[start : start + BLOCK_ROWS]
         distance = np.empty_like(best)
         for centroid in centroids:
             distance[:] = 0

@@ -10,33 +10,46 @@ from stream_icll.features.featurizer import Feature
 from stream_icll.icll.learners import Learner
 from stream_icll.icll.space import Space
 from stream_icll.imbalance.costs import Costs
-from stream_icll.imbalance.samplers import Batches, Rows, Synthesiser, gains, resample
+from stream_icll.imbalance.samplers import Resampler, Rows
 from stream_icll.serialization import StateDict
-from stream_icll.settings import Cost, ModelSettings, Sampler
+from stream_icll.settings import Cost
 
-MEMORY = 200  # rare rows over which the current class ratio is judged
+# The current class ratio is judged over this many rare rows. A count of 200 is good to about 7%, and soon renewed.
+RECENT_RARE_ROWS = 200
 
 
 class Layer:
-    def __init__(self, learner: Learner, sampler: Sampler, cost: Cost, settings: ModelSettings) -> None:
-        self.learner, self.sampler, self.cost, self.settings = learner, sampler, cost, settings
-        self.share, self.costs = settings.fraud_share, Costs()
-        self.gain = np.ones(2)  # by class, as the learner was fitted
-        self.recent = np.zeros((2, 2))  # weight by class, before and after resampling
-        self._synthesiser: Synthesiser | None = None
-        self._batches: Batches | None = None
-        if sampler == "balanced":
-            rare = max(1, round(settings.batch_size * self.share))
-            self._batches, self.share = Batches(rare, settings.batch_size), rare / settings.batch_size
+    """A binary classifier for a rare class: rows pass the sampler, then the costs, and reach the learner.
+
+    `fit` trains it on the window at a refresh, and `learn` updates it in between.
+    """
+
+    def __init__(self, learner: Learner, sampler: Resampler, cost: Cost, class_weight: float) -> None:
+        self._learner = learner
+        self._sampler = sampler
+        self._cost_name = cost
+        self._class_weight = class_weight
+        self._costs = Costs()
+        self._fitted_gains = np.ones(2)  # the sampler's factors on the common and the rare class, at the fit
+        self._recent_totals = np.zeros((2, 2))  # weight before and after resampling, each by class
 
     def margin(self, features: np.ndarray, amount: np.ndarray) -> np.ndarray:
         """Log-odds of the rare class in the stream as it is."""
-        cost = np.log(self.costs.of_missing(amount)) if self.costs.usual_amount else log(self.costs.weight)
-        return self.learner.margin(features) - (cost + log(self.gain[1] / self.gain[0]))
+        sampling_shift = log(self._fitted_gains[1] / self._fitted_gains[0])
+        distortion = self._costs.margin_shift(amount) + sampling_shift
+        return self._learner.margin(features) - distortion
 
-    def successor(self) -> "Layer":
+    def ablated_margins(self, features: np.ndarray, amount: np.ndarray, typical: np.ndarray) -> np.ndarray:
+        """By row: the margin with each feature in turn set to its typical value, and last the margin as it is."""
+        shifts = self._learner.shifts(features, typical)
+        no_shift = np.zeros(len(shifts))
+        return self.margin(features, amount)[:, None] + np.column_stack([shifts, no_shift])
+
+    def clone(self) -> "Layer":
+        """A layer that can be fitted while this one stays in use."""
         layer = copy(self)
-        layer.learner = self.learner.successor()
+        layer._learner = self._learner.clone()
+        layer._sampler = self._sampler.clone()
         return layer
 
     def fit(
@@ -47,44 +60,53 @@ class Layer:
         features: Sequence[Feature],
         rng: np.random.Generator,
     ) -> None:
-        if self.sampler in ("smote", "adasyn"):
-            blendable = np.array([feature.is_quantity for feature in features])
-            points, adaptive = space.points(rows.features), self.sampler == "adasyn"
-            self._synthesiser = Synthesiser(rows, points, blendable, adaptive=adaptive)
-        self.gain, self.recent = gains(self.sampler, rows.totals(), self.share), np.zeros((2, 2))
-        sampled = self._resample(rows, self.gain, space, rng)
-        self._follow(rows, sampled)
-        self.costs = Costs.fit(self.cost, sampled, self.settings.class_weight)
-        self.learner.fit(self.costs.apply(sampled), edges, [feature.name for feature in features], rng)
+        is_quantity = np.array([feature.is_quantity for feature in features])
+        self._sampler.fit(rows, space.points, is_quantity)
+        self._fitted_gains = self._sampler.gains(rows.totals())
+        sampled = self._sampler.resample(rows, self._fitted_gains, rng)
+        self._recent_totals = np.zeros((2, 2))
+        self._count(rows, sampled)
 
-    def learn(self, rows: Rows, space: Space, rng: np.random.Generator) -> None:
-        gain = gains(self.sampler, self.recent[0] + rows.totals(), self.share)
-        sampled = self._resample(rows, gain, space, rng)
-        if self._batches:
-            sampled = self._batches.fill(sampled, rng)
-        self._follow(rows, sampled)
+        self._costs = Costs.fit(self._cost_name, sampled, self._class_weight)
+        names = [feature.name for feature in features]
+        self._learner.fit(self._costs.apply(sampled), edges, names, rng)
+
+    def learn(self, rows: Rows, rng: np.random.Generator) -> None:
+        gains = self._sampler.gains(self._recent_totals[0] + rows.totals())
+        sampled = self._sampler.resample_update(rows, gains, rng)
+        self._count(rows, sampled)
         # The sampler follows the current rate, while the learner's odds stay on the scale that it was fitted on.
-        self.learner.learn(self.costs.apply(sampled.scaled((self.gain / gain)[sampled.target * 1])), rng)
+        rescaled = sampled.scaled(sampled.per_row(self._fitted_gains / gains))
+        self._learner.learn(self._costs.apply(rescaled), rng)
 
-    def _resample(self, rows: Rows, gain: np.ndarray, space: Space, rng: np.random.Generator) -> Rows:
-        if not self._synthesiser:
-            return resample(self.sampler, rows, gain, rng)
-        rare = rows[rows.target]
-        return Rows.concat([rows, self._synthesiser.make(rare, space.points(rare.features), gain[1], rng)])
-
-    def _follow(self, rows: Rows, sampled: Rows) -> None:
-        recent = self.recent + np.array([rows.totals(), sampled.totals()])
-        self.recent = recent * MEMORY / max(recent[0, 1], MEMORY)
+    def _count(self, rows: Rows, sampled: Rows) -> None:
+        """Add to the recent totals, and let the older part of them fade."""
+        totals = self._recent_totals + np.array([rows.totals(), sampled.totals()])
+        rare_rows = totals[0, 1]
+        self._recent_totals = totals * RECENT_RARE_ROWS / max(rare_rows, RECENT_RARE_ROWS)
 
     def summary(self) -> dict[str, float]:
-        before, after = (self.recent[:, 1] / self.recent.sum(axis=1).clip(1e-9)).tolist()
+        """The rare class's recent share, before and after resampling."""
+        shares = self._recent_totals[:, 1] / self._recent_totals.sum(axis=1).clip(1e-9)
+        before, after = shares.tolist()
         return {"rare_share": before, "sampled_share": after}
 
     def state(self) -> StateDict | None:
-        if self._synthesiser or (learner := self.learner.state()) is None:
+        """None if the sampler or the learner cannot be stored."""
+        if not self._sampler.restorable:
             return None
-        return {"learner": learner, "gain": self.gain, "recent": self.recent, "costs": self.costs}
+        learner = self._learner.state()
+        if learner is None:
+            return None
+        return {
+            "learner": learner,
+            "gain": self._fitted_gains,
+            "recent": self._recent_totals,
+            "costs": self._costs.state(),
+        }
 
     def restore(self, state: StateDict) -> None:
-        self.learner.restore(state["learner"])
-        self.gain, self.recent, self.costs = state["gain"], state["recent"], Costs(**state["costs"])
+        self._learner.restore(state["learner"])
+        self._fitted_gains = state["gain"]
+        self._recent_totals = state["recent"]
+        self._costs = Costs.from_state(state["costs"])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from river import base
@@ -15,134 +15,182 @@ from stream_icll.icll.clustering import Clusters
 from stream_icll.icll.layer import Layer
 from stream_icll.icll.learners import make_learner
 from stream_icll.icll.space import Space
-from stream_icll.imbalance.losses import Focal
-from stream_icll.imbalance.samplers import Rows
+from stream_icll.imbalance.losses import LOG_LOSS, Focal
+from stream_icll.imbalance.samplers import SAMPLERS, Rows
 from stream_icll.jit import jit
 from stream_icll.serialization import StateDict
-from stream_icll.settings import Cost, LearnerName, Loss, ModelSettings, Sampler
+from stream_icll.settings import LearnerName, ModelSettings
 
-CLUSTERED = (700, 300)  # most legitimate rows and frauds in Ward's sample
+# Ward's method is quadratic in time and memory, so it sees 1,000 rows at most. Frauds get far more than their share
+# of those, because only a cluster that holds one is borderline.
+MAX_CLUSTERED_LEGITIMATE = 700
+MAX_CLUSTERED_FRAUDS = 300
 
-THINNED = 6_000  # rows that layer 1 is fitted on, of each kind: easy, borderline and fraud
+# Of each kind: easy, borderline and fraud. Layer 1's question is the simpler one, so it can do with fewer rows.
+LAYER1_ROWS_PER_KIND = 6_000
 
+# What a library's caller puts in place of the learner that the settings name, for layer 1 and for layer 2.
 Choice = base.Classifier | LearnerName | None
 Classifiers = tuple[Choice, Choice]
 
 
 @dataclass
 class Odds(Columns):
+    """What the layers say of each row, before calibration."""
+
     margin: np.ndarray  # log-odds of fraud
     layer1: np.ndarray  # probability of being borderline
     layer2: np.ndarray  # probability of fraud, if borderline
 
 
-@jit
-def _multiply(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    against_first, against_second = np.exp(-first), np.exp(-second)
-    against = against_first + against_second + against_first * against_second
-    return -np.log(np.minimum(against + 1e-13, 1e13)), 1 / (1 + against_first), 1 / (1 + against_second)
-
-
-def _thinned(rows: Rows, borderline: np.ndarray, rng: np.random.Generator) -> Rows:
-    """Layer 1's rows. Its question is the simpler one, so the window's full detail is left to layer 2."""
-    kind = borderline.astype(np.intp) + rows.target
-    chance = np.minimum(1, THINNED / np.bincount(kind).clip(1))[kind]
-    return Rows.of(rows, target=borderline, weight=rows.weight / chance)[rng.random(len(rows)) < chance]
-
-
 class Layers:
-    """With `settings.layers` off there is no layer 1, and every row is borderline."""
+    """The two layers, and the clusters that tell them which rows are borderline.
+
+    With `settings.layers` off there is no layer 1, and every row is borderline.
+    """
 
     space: Space
-    typical: np.ndarray  # a legitimate row's features
+    typical: np.ndarray  # each feature's median among legitimate rows
 
     def __init__(self, settings: ModelSettings, classifiers: Classifiers = (None, None)) -> None:
-        s = settings
-
-        def layer(choice: Choice, learner: LearnerName, sampler: Sampler, cost: Cost, loss: Loss) -> Layer:
-            focal = (
-                Focal(s.focal_alpha, 1 - s.focal_alpha, float(s.focal_gamma)) if loss == "focal" else Focal()
-            )
-            return Layer(make_learner(learner if choice is None else choice, focal, s.seed), sampler, cost, s)
-
-        first = s.layer1_learner or s.learner, s.layer1_sampler or s.sampler, s.layer1_cost or s.cost
-        self.first = layer(classifiers[0], *first, s.layer1_loss or s.loss) if s.layers else None
-        self.second = layer(classifiers[1], s.learner, s.sampler, s.cost, s.loss)
-        self.clusters = Clusters(np.empty((0, 0)), np.empty(0, bool))
+        self.first = _make_layer(_layer1_settings(settings), classifiers[0]) if settings.layers else None
+        self.second = _make_layer(settings, classifiers[1])
+        self.clusters = Clusters.empty()
 
     def odds(self, features: np.ndarray, amount: np.ndarray) -> Odds:
+        """Score a matrix of rows, or a single row."""
         second = self.second.margin(features, amount)
         first = self.first.margin(features, amount) if self.first else second + np.inf
-        return Odds(*_multiply(first, second))
+        margin, layer1, layer2 = _multiply(first, second)
+        return Odds(margin, layer1, layer2)
 
     def contributions(self, features: np.ndarray, amount: np.ndarray) -> np.ndarray:
         """By row and feature: how far the log-odds would fall if that feature alone were typical."""
         features = np.ascontiguousarray(features[:, : len(self.typical)])
+        second = self.second.ablated_margins(features, amount, self.typical)
+        first = self.first.ablated_margins(features, amount, self.typical) if self.first else second + np.inf
+        margins, _, _ = _multiply(first, second)
+        return margins[:, -1:] - margins[:, :-1]
 
-        def margins(layer: Layer) -> np.ndarray:
-            shifts = layer.learner.shifts(features, self.typical)
-            return layer.margin(features, amount)[:, None] + np.column_stack([shifts, np.zeros(len(shifts))])
-
-        second = margins(self.second)
-        margin = _multiply(margins(self.first) if self.first else second + np.inf, second)[0]
-        return margin[:, -1:] - margin[:, :-1]
-
-    def successor(self) -> "Layers":
-        """Layers to `fit` aside while these keep scoring and learning."""
+    def clone(self) -> "Layers":
+        """Layers that can be fitted in another thread while these keep scoring and learning."""
         layers = copy(self)
-        layers.first, layers.second = self.first and self.first.successor(), self.second.successor()
+        layers.first = self.first.clone() if self.first else None
+        layers.second = self.second.clone()
         return layers
 
     def fit(self, rows: Rows, features: Sequence[Feature], rng: np.random.Generator) -> None:
+        """Refresh on the window's rows: cluster them anew, and fit both layers side by side."""
         edges = find_edges(rows.features, rows.target, rng)
-        # Legitimate rows are drawn as the stream holds them, and frauds far more densely.
-        order = np.argsort(rng.exponential(size=len(rows)) / rows.weight)
-        sample = rows[
-            np.concatenate([order[rows.target[order] == i][:most] for i, most in enumerate(CLUSTERED)])
-        ]
+        sample = _clustering_sample(rows, rng)
         self.space = Space.fit(sample, edges)
-        self.typical = np.sort(sample.features[~sample.target], axis=0)[(~sample.target).sum() // 2]
-        if not self.first:
-            return self.second.fit(rows, edges, self.space, features, rng)
+        legitimate = sample.features[~sample.target]
+        self.typical = np.sort(legitimate, axis=0)[len(legitimate) // 2]
+        if self.first is None:
+            self.second.fit(rows, edges, self.space, features, rng)
+            return
+
         self.clusters = Clusters.fit(self.space.points(sample.features), sample.target)
         borderline = self._borderline(rows)
+        (second_rng,) = rng.spawn(1)  # its own, so that the threads' timing changes no draw
         with ThreadPoolExecutor(1, "refresh") as thread:
-            second = thread.submit(
-                self.second.fit, rows[borderline], edges, self.space, features, *rng.spawn(1)
-            )
-            self.first.fit(_thinned(rows, borderline, rng), edges, self.space, features, rng)
-            return second.result()
+            second = thread.submit(self.second.fit, rows[borderline], edges, self.space, features, second_rng)
+            self.first.fit(_layer1_rows(rows, borderline, rng), edges, self.space, features, rng)
+            second.result()
 
     def learn(self, rows: Rows, rng: np.random.Generator) -> None:
+        """Update both layers with rows whose labels came between refreshes."""
         rows = Rows.of(rows, features=widen(rows.features, len(self.typical)))
         if self.first:
             borderline = self._borderline(rows)
-            self.first.learn(Rows.of(rows, target=borderline), self.space, rng)
+            self.first.learn(Rows.of(rows, target=borderline), rng)
             rows = rows[borderline]
         if len(rows):
-            self.second.learn(rows, self.space, rng)
+            self.second.learn(rows, rng)
 
     def _borderline(self, rows: Rows) -> np.ndarray:
         return rows.target | self.clusters.borderline(self.space.points(rows.features))
 
+    def _by_name(self) -> dict[str, Layer]:
+        if self.first:
+            return {"layer 1": self.first, "layer 2": self.second}
+        return {"flat": self.second}
+
     def summary(self) -> StateDict:
-        named = {"layer 1": self.first, "layer 2": self.second} if self.first else {"flat": self.second}
+        """The clusters and class shares, for the dashboard and the metrics."""
         return {
             "clusters": len(self.clusters.mixed),
             "mixed_clusters": int(self.clusters.mixed.sum()),
             "borderline_share": self.first.summary()["rare_share"] if self.first else 1.0,
-            "layers": [{"name": name, **layer.summary()} for name, layer in named.items()],
+            "layers": [{"name": name, **layer.summary()} for name, layer in self._by_name().items()],
         }
 
     def state(self) -> StateDict | None:
-        layers = [layer.state() for layer in (self.first, self.second) if layer]
+        """None if a layer cannot be stored, so that they have to be fitted again from the window."""
+        layers = [layer.state() for layer in self._by_name().values()]
         if None in layers:
             return None
-        return {"layers": layers, "space": self.space, "clusters": self.clusters, "typical": self.typical}
+        return {
+            "layers": layers,
+            "space": self.space.state(),
+            "clusters": self.clusters.state(),
+            "typical": self.typical,
+        }
 
     def restore(self, state: StateDict) -> None:
-        for layer, stored in zip(filter(None, (self.first, self.second)), state["layers"], strict=True):
+        for layer, stored in zip(self._by_name().values(), state["layers"], strict=True):
             layer.restore(stored)
-        self.space = Space(**state["space"])
-        self.clusters = Clusters(**state["clusters"])
+        self.space = Space.from_state(state["space"])
+        self.clusters = Clusters.from_state(state["clusters"])
         self.typical = state["typical"]
+
+
+def _layer1_settings(settings: ModelSettings) -> ModelSettings:
+    """The settings, with those that set layer 1 apart in place of the shared ones."""
+    return replace(
+        settings,
+        learner=settings.layer1_learner or settings.learner,
+        sampler=settings.layer1_sampler or settings.sampler,
+        cost=settings.layer1_cost or settings.cost,
+        loss=settings.layer1_loss or settings.loss,
+    )
+
+
+def _make_layer(settings: ModelSettings, choice: Choice) -> Layer:
+    loss = LOG_LOSS
+    if settings.loss == "focal":
+        loss = Focal(settings.focal_alpha, 1 - settings.focal_alpha, float(settings.focal_gamma))
+    learner = make_learner(settings.learner if choice is None else choice, loss, settings.seed)
+    sampler = SAMPLERS[settings.sampler].from_settings(settings)
+    return Layer(learner, sampler, settings.cost, settings.class_weight)
+
+
+def _clustering_sample(rows: Rows, rng: np.random.Generator) -> Rows:
+    """Draw from each class without replacement and by weight, so as the stream holds its rows."""
+    order = np.argsort(rng.exponential(size=len(rows)) / rows.weight)
+    is_fraud = rows.target[order]
+    legitimate = order[~is_fraud][:MAX_CLUSTERED_LEGITIMATE]
+    frauds = order[is_fraud][:MAX_CLUSTERED_FRAUDS]
+    return rows[np.concatenate([legitimate, frauds])]
+
+
+def _layer1_rows(rows: Rows, borderline: np.ndarray, rng: np.random.Generator) -> Rows:
+    """A stratified sample with `borderline` as its target, weighted to stand for all the rows."""
+    kind = borderline.astype(np.intp) + rows.target  # 0 is easy, 1 borderline and 2 fraud
+    kind_sizes = np.bincount(kind).clip(1)
+    inclusion_probability = np.minimum(1, LAYER1_ROWS_PER_KIND / kind_sizes)[kind]
+    included = rng.random(len(rows)) < inclusion_probability
+    return Rows.of(rows, target=borderline, weight=rows.weight / inclusion_probability)[included]
+
+
+@jit
+def _multiply(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From two margins: the log-odds of the product of their probabilities, and each probability.
+
+    A margin of infinity is a probability of 1, and so stands in for an absent layer.
+    """
+    against_first = np.exp(-first)
+    against_second = np.exp(-second)
+    against_both = against_first + against_second + against_first * against_second
+    margin = -np.log(np.minimum(against_both + 1e-13, 1e13))  # finite, however sure the layers are
+    return margin, 1 / (1 + against_first), 1 / (1 + against_second)

@@ -1,4 +1,4 @@
-"""Focal loss, of which log loss is the case gamma = 0."""
+"""Focal loss, of which log loss is the case gamma = 0. A margin is the log-odds of the rare class."""
 
 from math import exp, log
 from typing import NamedTuple
@@ -7,57 +7,83 @@ import numpy as np
 
 from stream_icll.jit import jit
 
-SUREST = 30.0  # log-odds
+MAX_MARGIN = 30.0  # about 1e13 to 1: certain for any purpose, and yet 1 - p does not round to 0
+
+# Newton's method for the intercept. Where the loss is nearly flat, a full step would overshoot.
+MAX_NEWTON_STEP = 2
+MAX_NEWTON_ROUNDS = 12  # each is a pass over all rows
+NEWTON_TOLERANCE = 0.01  # 1% of the odds
 
 
 class Focal(NamedTuple):
-    """-a (1 - p)^gamma log p, where p is the probability given to the true class and a is that class's weight."""
+    """-a (1 - p)^gamma log p, where p is the probability given to the true class and a is that class's weight.
 
-    rare: float = 1.0
-    common: float = 1.0
+    It is a named tuple so that compiled loops can take it.
+
+    References
+    ----------
+    Lin, Goyal, Girshick, He and Dollár, "Focal loss for dense object detection", 2017.
+    """
+
+    rare_weight: float = 1.0
+    common_weight: float = 1.0
     gamma: float = 0.0
 
     def value(self, target: bool, margin: float) -> float:
+        """The loss of one row."""
         p = 1 / (1 + exp(-margin if target else margin))
-        return -(self.rare if target else self.common) * (1 - p) ** self.gamma * log(p)
+        weight = self.rare_weight if target else self.common_weight
+        return -weight * (1 - p) ** self.gamma * log(p)
 
-    def slopes(self, target: np.ndarray, margin: np.ndarray) -> np.ndarray:
-        """The gradient by the margin, and a positive stand-in for the curvature that is exact for log loss."""
-        slopes = np.empty((2, len(target)))
-        fill_slopes(
-            self, target, np.exp(np.minimum(np.maximum(margin, -SUREST), SUREST)), slopes[0], slopes[1]
-        )
-        return slopes
+    def derivatives(self, target: np.ndarray, margin: np.ndarray) -> np.ndarray:
+        """Two rows: the gradient by the margin, and a positive stand-in for the hessian that is exact for log loss."""
+        odds = np.exp(np.minimum(np.maximum(margin, -MAX_MARGIN), MAX_MARGIN))
+        derivatives = np.empty((2, len(target)))
+        fill_derivatives(self, target, odds, derivatives[0], derivatives[1])
+        return derivatives
 
-    def best_shift(self, target: np.ndarray, margin: np.ndarray, weight: np.ndarray) -> float:
+    def best_intercept(self, target: np.ndarray, margin: np.ndarray, weight: np.ndarray) -> float:
         """What to add to every margin to make the loss least, by Newton's method."""
+        # The constants that are added keep each ratio finite when a class, or every row, is absent.
         common, rare = np.bincount(target, weight, 2) + 0.5
-        shift = log(rare / common) - (margin * weight).sum() / (weight.sum() + 1e-9)
-        for _ in range(12):
-            gradient, curvature = (self.slopes(target, margin + shift) * weight).sum(axis=1)
-            shift -= (step := min(max(gradient / (curvature + 1), -2), 2))
-            if abs(step) < 0.01:
+        mean_margin = (margin * weight).sum() / (weight.sum() + 1e-9)
+        intercept = log(rare / common) - mean_margin
+        for _ in range(MAX_NEWTON_ROUNDS):
+            gradient, hessian = (self.derivatives(target, margin + intercept) * weight).sum(axis=1)
+            step = min(max(gradient / (hessian + 1), -MAX_NEWTON_STEP), MAX_NEWTON_STEP)
+            intercept -= step
+            if abs(step) < NEWTON_TOLERANCE:
                 break
-        return float(shift)
+        return float(intercept)
+
+
+LOG_LOSS = Focal()
 
 
 @jit
-def fill_slopes(
-    loss: Focal, target: np.ndarray, odds: np.ndarray, gradient: np.ndarray, curvature: np.ndarray
+def fill_derivatives(
+    loss: Focal, target: np.ndarray, odds: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
 ) -> None:
-    """From odds, which boosting can update without an exponential for every row and tree."""
+    """Write each row's derivatives. It takes odds, which boosting can update without an exponential for each row."""
+    rare_weight, common_weight, gamma = loss
     for i in range(len(target)):
-        gradient[i], curvature[i] = slope(loss.rare, loss.common, 0.0, target[i], odds[i])
-    if loss.gamma:  # apart, so that the loop above vectorises
+        gradient[i], hessian[i] = row_derivatives(rare_weight, common_weight, 0.0, target[i], odds[i])
+    if gamma:  # apart, so that the loop above vectorises
         for i in range(len(target)):
-            gradient[i], curvature[i] = slope(loss.rare, loss.common, loss.gamma, target[i], odds[i])
+            gradient[i], hessian[i] = row_derivatives(rare_weight, common_weight, gamma, target[i], odds[i])
 
 
 @jit
-def slope(rare: float, common: float, gamma: float, target: bool, odds: float) -> tuple[float, float]:
-    p, weight = (odds if target else 1.0) / (1 + odds), rare if target else common
-    pull = 1 - p
+def row_derivatives(
+    rare_weight: float, common_weight: float, gamma: float, target: bool, odds: float
+) -> tuple[float, float]:
+    """The gradient and the hessian of one row, as in `Focal.derivatives`."""
+    p = (odds if target else 1.0) / (1 + odds)
+    weight = rare_weight if target else common_weight
+    error = 1 - p
     if gamma:
-        weight *= pull**gamma
-        pull -= gamma * p * log(p + 1e-300)
-    return -weight * pull if target else weight * pull, weight * (1 + gamma) * p * pull
+        weight *= error**gamma
+        error -= gamma * p * log(p + 1e-300)
+    gradient = -weight * error if target else weight * error
+    hessian = weight * (1 + gamma) * p * error
+    return gradient, hessian

@@ -164,7 +164,7 @@ class Model:
         )
         if fraud.sum() < FIRST_FIT or fraud.all() or not features:
             return
-        layers = (self.fit.layers if self.fit else self._blank).successor()
+        layers = (self.fit.layers if self.fit else self._blank).clone()
         seed = (self.settings.seed, self.last_version)
         job = partial(refit, layers, examples, weight, list(features), self.policy.settings.beta, seed, burst)
         worker = ThreadPoolExecutor(1, "refresh")
@@ -196,7 +196,7 @@ class Model:
         self.window.restore(state["window"])
         self.policy.restore(state["policy"])
         if "fit" in state and state["fit"]["layers"] and state["recipe"] == self._recipe():
-            fit, layers = state["fit"], self._blank.successor()
+            fit, layers = state["fit"], self._blank.clone()
             layers.restore(fit["layers"])
             self.fit = Fit(**fit | {"layers": layers, "calibration": Calibration(*fit["calibration"])})
         elif "fit" in state:
