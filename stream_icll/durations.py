@@ -2,24 +2,29 @@
 
 import re
 
-MINUTE, HOUR, DAY = 60.0, 3_600.0, 86_400.0
-UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1.0, "ms": 0.001}
+MINUTE = 60.0
+HOUR = 3_600.0
+DAY = 86_400.0
+UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1.0, "ms": 0.001}  # longest first
 
 
 def parse_duration(text: str) -> float:
-    """
+    """The seconds in a number with a unit. Only 0 needs no unit.
+
     >>> parse_duration("1.5h"), parse_duration("0")
     (5400.0, 0.0)
     """
     if text == "0":
         return 0.0
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(d|h|ms|m|s)", text.strip())):
+    match = re.fullmatch(r"(?P<number>\d+(?:\.\d+)?) ?(?P<unit>d|h|ms|m|s)", text.strip())
+    if not match:
         raise ValueError(f"{text!r} is not a duration; write a number and a unit, such as 7d, 12h, 30m or 5s")
-    return float(match[1]) * UNITS[match[2]]
+    return float(match["number"]) * UNITS[match["unit"]]
 
 
 def format_duration(seconds: float) -> str:
-    """
+    """For people to read: rounded, in the longest unit that fits.
+
     >>> format_duration(7 * DAY), format_duration(5400)
     ('7d', '1.5h')
     """
@@ -28,7 +33,8 @@ def format_duration(seconds: float) -> str:
 
 
 def exact_duration(seconds: float) -> str:
-    """
+    """For a config file: in the longest unit that needs no rounding.
+
     >>> exact_duration(7 * DAY), exact_duration(5400)
     ('7d', '90m')
     """

@@ -1,9 +1,11 @@
 """Every setting, declared once. The flags, the TOML file, the environment and the docs derive from these."""
 
-from dataclasses import dataclass, field, fields
-from math import inf
+from dataclasses import Field, dataclass, field, fields
+from math import inf, isfinite
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
 
 from stream_icll.durations import DAY
 from stream_icll.errors import UserError
@@ -16,25 +18,113 @@ Loss = Literal["log", "focal"]
 LearnerName = Literal["trees", "logistic", "hoeffding", "forest"]
 
 
-def setting(default: Any, help: str, metavar: str | None = None, **bounds: float) -> Any:
-    """Declare a setting. `bounds` are click's: min, max, min_open and max_open."""
-    return field(default=default, metadata={"help": help, "metavar": metavar, "bounds": bounds})
+def setting(
+    default: Any, help: str, metavar: str | None = None, *, secret: bool = False, **bounds: float
+) -> Any:
+    """Declare a setting. `bounds` are click's: min, max, min_open and max_open.
+
+    The value of a `secret` one is left out of its group's repr, and out of errors.
+    """
+    metadata = {"help": help, "metavar": metavar, "secret": secret, "bounds": bounds}
+    return field(default=default, repr=not secret, metadata=metadata)
 
 
-def _check(settings: Any) -> None:
-    """Hold the library's callers to what the command line enforces."""
-    for each in fields(settings):
-        value, bounds = getattr(settings, each.name), each.metadata["bounds"]
-        if get_origin(each.type) is Literal and value not in get_args(each.type):
-            raise ValueError(f"{each.name} must be one of {', '.join(get_args(each.type))}, not {value!r}")
-        low, high = bounds.get("min", -inf), bounds.get("max", inf)
-        if bounds and not (low <= value <= high and (value > low or not bounds.get("min_open"))):
-            raise ValueError(f"{each.name} must lie between {low} and {high}, not {value!r}")
+def value_type(declared: Field) -> Any:
+    """A setting's type, without the None that an optional one allows."""
+    if get_origin(declared.type) not in (Union, UnionType):
+        return declared.type
+    (kind,) = set(get_args(declared.type)) - {NoneType}
+    return kind
 
 
 @dataclass(frozen=True, kw_only=True)
-class Roles:
-    """Column roles"""
+class Settings:
+    """A group of settings, which checks every value against its declared type and bounds when it is made.
+
+    >>> AlertSettings(budget=0)
+    Traceback (most recent call last):
+    ValueError: budget must be a finite number above 0 and at most 1, not 0
+    """
+
+    title: ClassVar[str]  # of its section in the help and in docs/settings.md
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            value = getattr(self, declared.name)
+            if isinstance(value, list):
+                value = tuple(value)
+                object.__setattr__(self, declared.name, value)  # the class is frozen
+            _check(declared, value)
+
+
+def _check(declared: Field, value: Any) -> None:
+    if value is None and NoneType in get_args(declared.type):
+        return
+    is_valid, requirement = _validate(value, value_type(declared), declared.metadata["bounds"])
+    if is_valid:
+        return
+    message = f"{declared.name} must be {requirement}"
+    if not declared.metadata["secret"]:
+        message += f", not {value!r}"
+    raise ValueError(message)
+
+
+def _validate(value: Any, kind: Any, bounds: dict[str, float]) -> tuple[bool, str]:
+    """Whether the value is of this type and within these bounds, and that requirement in words."""
+    if get_origin(kind) is Literal:
+        choices = get_args(kind)
+        return isinstance(value, str) and value in choices, f"one of {', '.join(map(repr, choices))}"
+    if kind is bool:
+        return value in (True, False), "True or False"
+    if kind is int:
+        is_valid = _is_number(value) and isinstance(value, Integral) and _is_within(value, bounds)
+        return is_valid, f"a whole number {_describe(bounds)}"
+    if kind is float:
+        return _is_number(value) and _is_within(value, bounds), f"a finite number {_describe(bounds)}"
+    if kind == Duration:
+        return _is_duration(value), "a finite number of seconds, 0 or more"
+    if kind == DurationRange:
+        is_pair = isinstance(value, tuple) and len(value) == 2
+        is_valid = is_pair and all(map(_is_duration, value)) and value[0] <= value[1]
+        return is_valid, "two finite numbers of seconds, 0 or more, the shorter first"
+    if kind == tuple[str, ...]:
+        return isinstance(value, tuple) and all(isinstance(each, str) for each in value), "a tuple of strings"
+    return isinstance(value, kind), f"a {kind.__name__}"
+
+
+def _is_number(value: Any) -> bool:
+    """Finite, and so not NaN. Python counts a bool as a number, but here it is a mistake."""
+    return isinstance(value, Real) and not isinstance(value, bool) and isfinite(value)
+
+
+def _is_duration(value: Any) -> bool:
+    return _is_number(value) and value >= 0
+
+
+def _is_within(value: Any, bounds: dict[str, float]) -> bool:
+    low = bounds.get("min", -inf)
+    high = bounds.get("max", inf)
+    clears_low = value > low if bounds.get("min_open") else value >= low
+    clears_high = value < high if bounds.get("max_open") else value <= high
+    return clears_low and clears_high
+
+
+def _describe(bounds: dict[str, float]) -> str:
+    limits = []
+    if "min" in bounds:
+        relation = "above" if bounds.get("min_open") else "no less than"
+        limits.append(f"{relation} {bounds['min']}")
+    if "max" in bounds:
+        relation = "below" if bounds.get("max_open") else "at most"
+        limits.append(f"{relation} {bounds['max']}")
+    return " and ".join(limits)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles(Settings):
+    """Which columns of a file, or fields of a message, mean what. Any other column can become a feature."""
+
+    title = "Column roles"
 
     time: tuple[str, ...] = setting((), "When it happened. It may be split over columns.", "COL")
     time_unit: Literal["s", "ms", "h", "d"] | None = setting(None, "Unit of numeric times.")
@@ -50,17 +140,20 @@ class Roles:
 
     @property
     def id_field(self) -> str:
-        """In a message."""
+        """The field of a message that holds its id."""
         return self.id or "id"
 
     @property
     def time_fields(self) -> tuple[str, ...]:
+        """The fields of a message that hold its time."""
         return self.time or ("time",)
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileSettings:
-    """Files and their labels"""
+class FileSettings(Settings):
+    """How to read a history from files, and when its labels count as known."""
+
+    title = "Files and their labels"
 
     label_delay: DurationRange | None = setting(
         None, "How late labels come: 7d, or 1d..7d for a random delay. Assumed and stated if left out."
@@ -76,8 +169,10 @@ class FileSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings:
-    """Model"""
+class ModelSettings(Settings):
+    """What learns, how it treats the imbalance, and how much it remembers."""
+
+    title = "Model"
 
     seed: int = setting(0, "Seed of every random choice.", min=0)
     layers: bool = setting(True, "Two ICLL layers, or one flat model set up as layer 2.")
@@ -102,14 +197,16 @@ class ModelSettings:
     retention: Duration = setting(120 * DAY, "Age up to which a label can still correct a transaction.")
 
     def __post_init__(self) -> None:
-        _check(self)
+        super().__post_init__()
         if self.retention < self.maturity:
             raise UserError("--retention is shorter than --maturity; raise the one or lower the other")
 
 
 @dataclass(frozen=True, kw_only=True)
-class AlertSettings:
-    """Alerts"""
+class AlertSettings(Settings):
+    """The policy that turns scores into alerts, and what analysts can review."""
+
+    title = "Alerts"
 
     policy: Literal["fbeta", "threshold", "budget", "cost"] = setting("fbeta", "How scores become alerts.")
     beta: float = setting(1.0, "fbeta: how many times recall outweighs precision.", min=0, min_open=True)
@@ -119,16 +216,21 @@ class AlertSettings:
     top_k: int = setting(100, "Entities that analysts can review a day, for a backtest's figures.", min=1)
 
     def check_roles(self, roles: Roles) -> None:
+        """Refuse a policy that needs a column which these roles lack."""
         if self.policy == "cost" and not roles.amount:
             raise UserError("--policy cost weighs each score by its amount; name that column with --amount")
 
 
 @dataclass(frozen=True, kw_only=True)
-class KafkaSettings:
-    """Kafka"""
+class KafkaSettings(Settings):
+    """Where the cluster is, how to connect to it, and which topics to use."""
+
+    title = "Kafka"
 
     bootstrap: str = setting("localhost:9092", "Brokers, separated by commas.", "HOST:PORT")
-    kafka_option: tuple[str, ...] = setting((), "A setting for the Kafka client (TLS, SASL).", "KEY=VALUE")
+    kafka_option: tuple[str, ...] = setting(
+        (), "A setting for the Kafka client (TLS, SASL).", "KEY=VALUE", secret=True
+    )
     client: Literal["kafka-python", "confluent"] = setting("kafka-python", "The Kafka client library.")
     group: str = setting("stream-icll", "Consumer group.", "NAME")
     transactions_topic: str = setting("transactions", "Where transactions arrive.", "TOPIC")
@@ -137,7 +239,9 @@ class KafkaSettings:
     dead_letters_topic: str = setting("dead-letters", "Where unreadable messages go.", "TOPIC")
     drift_topic: str = setting("drift", "Where incidents go.", "TOPIC")
     partitions: int = setting(1, "Partitions of each topic that has to be created.", min=1)
-    schema_registry: str | None = setting(None, "Schema registry for Avro and JSON Schema messages.", "URL")
+    schema_registry: str | None = setting(
+        None, "Schema registry for Avro and JSON Schema messages.", "URL", secret=True
+    )
     skip_lost_offsets: bool = setting(
         False, "Go on although unread records are gone, or the topic or cluster is another."
     )
@@ -145,21 +249,30 @@ class KafkaSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StateSettings:
-    """State"""
+class StateSettings(Settings):
+    """Where a detector keeps what it has to remember across restarts."""
+
+    title = "State"
 
     state_dir: Path | None = setting(None, "Directory for the model and the waiting transactions.", "DIR")
-    state_url: str | None = setting(None, "PostgreSQL database that several workers share instead.", "URL")
-    hash_key: str | None = setting(None, "Secret that entities are hashed with. Made and stored if left out.")
+    state_url: str | None = setting(
+        None, "PostgreSQL database that several workers share instead.", "URL", secret=True
+    )
+    hash_key: str | None = setting(
+        None, "Secret that entities are hashed with. Made and stored if left out.", secret=True
+    )
 
     def require_one(self) -> None:
+        """Refuse unless there is exactly one place for the state. A backtest needs none."""
         if bool(self.state_dir) == bool(self.state_url):
             raise UserError("Give either --state-dir DIR or --state-url postgresql://...")
 
 
 @dataclass(frozen=True, kw_only=True)
-class MonitorSettings:
-    """Monitoring"""
+class MonitorSettings(Settings):
+    """How a running service can be watched: its HTTP address and its log."""
+
+    title = "Monitoring"
 
     http: str | None = setting(
         None,
@@ -170,14 +283,16 @@ class MonitorSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReplaySettings:
-    """Pace"""
+class ReplaySettings(Settings):
+    """The timing with which `replay` sends a history to Kafka."""
+
+    title = "Pace"
 
     speed: float | None = setting(None, "Times real time. Flat out if left out.", "N", min=0, min_open=True)
     seed: int = setting(0, "Seed of random label delays.", min=0)
 
 
-GROUPS = (
+GROUPS: tuple[type[Settings], ...] = (
     Roles,
     FileSettings,
     ReplaySettings,
@@ -188,19 +303,25 @@ GROUPS = (
     MonitorSettings,
 )
 
+_UNTREATED = {"layers": False, "sampler": "none", "cost": "none"}
+
 # What `compare` runs, as changes to the model's settings.
-_PLAIN = {"layers": False, "sampler": "none", "cost": "none"}
 METHODS: dict[str, dict[str, Any]] = {
     "icll": {},
     "icll-smote": {"sampler": "smote", "layer1_sampler": "hard"},
     "icll-focal": {"loss": "focal", "cost": "none"},
     "icll-amount": {"cost": "amount", "layer1_cost": "class"},
     "flat": {"layers": False},
-    "untreated": _PLAIN,
-    **{
-        name: _PLAIN | {"sampler": name}
-        for name in ("under", "over", "both", "smote", "adasyn", "weighted", "balanced")
-    },
-    "balanced-weights": _PLAIN | {"cost": "balanced"},
-    **{name: {"layers": False, "learner": name} for name in ("logistic", "hoeffding", "forest")},
+    "untreated": _UNTREATED,
+    "under": _UNTREATED | {"sampler": "under"},
+    "over": _UNTREATED | {"sampler": "over"},
+    "both": _UNTREATED | {"sampler": "both"},
+    "smote": _UNTREATED | {"sampler": "smote"},
+    "adasyn": _UNTREATED | {"sampler": "adasyn"},
+    "weighted": _UNTREATED | {"sampler": "weighted"},
+    "balanced": _UNTREATED | {"sampler": "balanced"},
+    "balanced-weights": _UNTREATED | {"cost": "balanced"},
+    "logistic": {"layers": False, "learner": "logistic"},
+    "hoeffding": {"layers": False, "learner": "hoeffding"},
+    "forest": {"layers": False, "learner": "forest"},
 }

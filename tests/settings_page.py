@@ -18,6 +18,10 @@ A repeatable setting is a list in the file, and is separated by commas in the en
 separated by new lines there, and may be a table in the file. Durations take `ms`, `s`, `m`, `h` or `d`. Keep
 `hash_key`, `state_url` and Kafka passwords in the environment or the file: other users can see a command line.
 
+In Python, each group is a class in `stream_icll.settings`, and durations are seconds. A value of the wrong type or
+out of range raises a `ValueError` that names the setting. `hash_key`, `state_url`, `kafka_option` and
+`schema_registry` are left out of a group's `repr`, and their values out of these errors.
+
 `make docs` writes this page from `stream_icll/settings.py`.
 """
 
@@ -26,17 +30,19 @@ def page():
     lines = [INTRO]
     for group in GROUPS:
         users = ", ".join(
-            f"`{name}`" for name, command in cli.commands.items() if group.__doc__ in command.sections
+            f"`{name}`" for name, command in cli.commands.items() if group.title in command.sections
         )
         lines += [
-            f"## {group.__doc__}\n",
+            f"## {group.title}\n",
             f"For {users}.\n",
             "| setting | default | meaning |",
             "| --- | --- | --- |",
         ]
         for option in map(option_for, fields(group)):
-            choices = option.type.choices if isinstance(option.type, click.Choice) else ()
-            meaning = option.help + f" One of {', '.join(f'`{each}`' for each in choices)}." * bool(choices)
+            meaning = option.help
+            if isinstance(option.type, click.Choice):
+                choices = ", ".join(f"`{choice}`" for choice in option.type.choices)
+                meaning += f" One of {choices}."
             default = "" if option.default in (None, ()) else f"`{str(option.default).lower()}`"
             lines.append(f"| `{option.name}` | {default} | {meaning} |")
         lines.append("")

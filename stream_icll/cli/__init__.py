@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+from typing import NoReturn
 
 import click
 
@@ -20,24 +21,18 @@ def cli() -> None:
     """
 
 
-for each in (
-    demo.demo,
-    init.init,
-    backtest.backtest,
-    compare.compare,
-    replay.replay,
-    serve.serve,
-    model.model,
-):
-    cli.add_command(each)
+cli.add_command(demo.demo)
+cli.add_command(init.init)
+cli.add_command(backtest.backtest)
+cli.add_command(compare.compare)
+cli.add_command(replay.replay)
+cli.add_command(serve.serve)
+cli.add_command(model.model)
 
 
 def main() -> None:
-    # Batches make many short-lived objects and no cycles, and a refresh must not wait long for the GIL.
-    gc.set_threshold(200_000, 20, 20)
-    sys.setswitchinterval(0.0005)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no matrix here is large, and idle threads spin
-    atexit.register(gc.freeze)  # spares a last sweep of everything
+    """Run a command. A mistake that the user can put right gets a short message, and no traceback."""
+    _tune_interpreter()
     try:
         sys.exit(cli(prog_name="stream-icll", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -48,9 +43,16 @@ def main() -> None:
     except (UserError, OSError) as error:
         _fail(str(error), 1)
     except click.Abort:
-        _fail("Interrupted", 130)
+        _fail("Interrupted", 130)  # what a shell reports after Ctrl-C
 
 
-def _fail(message: str, status: int) -> None:
+def _tune_interpreter() -> None:
+    gc.set_threshold(200_000, 20, 20)  # batches make many short-lived objects, and no cycles
+    sys.setswitchinterval(0.0005)  # a refresh must not wait long for the GIL
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no matrix here is large, and idle threads spin
+    atexit.register(gc.freeze)  # spares a last sweep of everything
+
+
+def _fail(message: str, status: int) -> NoReturn:
     click.echo(f"Error: {message}", err=True)
     sys.exit(status)

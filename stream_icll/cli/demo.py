@@ -1,4 +1,7 @@
+"""The `demo` command."""
+
 import sys
+from collections.abc import Iterable
 
 import click
 
@@ -8,6 +11,7 @@ from stream_icll.cli.serve import stop_on_signals, watched
 from stream_icll.settings import MonitorSettings
 
 COLUMNS = ("days", "payments", "frauds", "alerts", "precision", "recall", "average precision")
+MIN_COLUMN_WIDTH = 9  # fixed, because rows are printed as they come
 
 
 @command(monitoring=MonitorSettings)
@@ -17,15 +21,21 @@ COLUMNS = ("days", "payments", "frauds", "alerts", "precision", "recall", "avera
 @click.option("--linger/--no-linger", default=None, help="Carry on until Ctrl-C.  [default: on a terminal]")
 def demo(seconds: float, linger: bool | None, monitoring: MonitorSettings) -> None:
     """Watch the service learn on simulated traffic. Needs no broker and no data."""
-    stop = stop_on_signals()
+    stop = stop_on_signals()  # before the slow imports, so that Ctrl-C during them is handled too
 
     from stream_icll.service.demo import STORY, open_demo
 
-    linger = sys.stdout.isatty() if linger is None else linger
+    if linger is None:
+        linger = sys.stdout.isatty()
     with open_demo(seconds, linger, stop) as run, watched(run.service, monitoring) as url:
         if url:
             click.echo(f"Dashboard: {url}")
-        click.echo(f"{STORY}\n\n" + "  ".join(name.rjust(9) for name in COLUMNS))
+        click.echo(f"{STORY}\n\n{_table_row(COLUMNS)}")
         for period in run.periods():
-            cells = (show(period[name.replace(" ", "_")]).rjust(max(9, len(name))) for name in COLUMNS)
-            click.echo("  ".join(cells) + period["note"])
+            cells = [show(period[name.replace(" ", "_")]) for name in COLUMNS]
+            click.echo(_table_row(cells) + period["note"])
+
+
+def _table_row(cells: Iterable[str]) -> str:
+    widths = [max(MIN_COLUMN_WIDTH, len(name)) for name in COLUMNS]
+    return "  ".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))

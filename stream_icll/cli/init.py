@@ -1,4 +1,6 @@
-from dataclasses import asdict
+"""The `init` command, and the writing of config files."""
+
+from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,24 +10,44 @@ from stream_icll.cli.options import SETTINGS, Files, command, files_argument, js
 from stream_icll.cli.output import check_outputs, notify, print_json, toml
 from stream_icll.durations import exact_duration
 from stream_icll.errors import UserError
-from stream_icll.settings import FileSettings, Roles
+from stream_icll.settings import Duration, DurationRange, FileSettings, Roles, Settings, value_type
 
 
-def chosen(*groups: Any) -> dict[str, Any]:
-    """The settings that differ from their defaults, as a config file spells them."""
-    values = {k: v for group in groups for k, v in asdict(group).items() if v != SETTINGS[k].default}
-    for name, value in values.items():
-        if name == "label_delay":
-            values[name] = "..".join(map(exact_duration, dict.fromkeys(value)))
-        elif name in ("maturity", "retention"):
-            values[name] = exact_duration(value)
-        elif isinstance(value, Path) or (name == "time" and len(value) == 1):
-            values[name] = str(value if isinstance(value, Path) else value[0])
+def chosen(*groups: Settings) -> dict[str, Any]:
+    """The settings that differ from their defaults, as a config file spells them.
+
+    >>> chosen(Roles(time=("paid_at",)), FileSettings(label_delay=(3_600.0, 86_400.0)))
+    {'time': 'paid_at', 'label_delay': '1h..1d'}
+    """
+    values = {}
+    for group in groups:
+        for setting in fields(group):
+            value = getattr(group, setting.name)
+            if value != setting.default:
+                values[setting.name] = _as_config_value(setting, value)
     return values
 
 
+def _as_config_value(setting: Field, value: Any) -> Any:
+    kind = value_type(setting)
+    if kind == Duration:
+        return exact_duration(value)
+    if kind == DurationRange:
+        shortest, longest = value
+        if shortest == longest:
+            return exact_duration(shortest)
+        return f"{exact_duration(shortest)}..{exact_duration(longest)}"
+    if kind is Path:
+        return str(value)
+    if setting.name == "time" and len(value) == 1:
+        return value[0]
+    return value
+
+
 def write_config(path: Path, title: str, values: dict[str, Any]) -> str:
-    text = f"# {title}\n\n" + toml(values, {name: SETTINGS[name].metadata["help"] for name in values})
+    """Write these settings as TOML, each under its help. Returns the text."""
+    comments = {name: SETTINGS[name].metadata["help"] for name in values}
+    text = f"# {title}\n\n{toml(values, comments)}"
     path.write_text(text, "utf-8")
     return text
 
@@ -39,8 +61,6 @@ def write_config(path: Path, title: str, values: dict[str, Any]) -> str:
 @json_option
 def init(files: Files, output: Path, force: bool, as_json: bool, roles: Roles, source: FileSettings) -> None:
     """Work out a file's column roles, and write them as a config."""
-    from dataclasses import replace
-
     from stream_icll.files import open_history
     from stream_icll.offline.timeline import label_delay
 
@@ -48,10 +68,10 @@ def init(files: Files, output: Path, force: bool, as_json: bool, roles: Roles, s
     if output.exists() and not force:
         raise UserError(f"{output} exists; add --force to replace it, or name another --output")
     with open_history(files, roles, source, notify=notify) as history:
-        values = chosen(history.roles, replace(source, label_delay=label_delay(source, history.span, notify)))
-    text = write_config(
-        output, "Settings for stream-icll. Give this file to any command with --config.", values
-    )
+        delay = label_delay(source, history.span, notify)
+        values = chosen(history.roles, replace(source, label_delay=delay))
+    title = "Settings for stream-icll. Give this file to any command with --config."
+    text = write_config(output, title, values)
     if as_json:
         print_json(values)
     else:

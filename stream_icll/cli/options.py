@@ -8,150 +8,206 @@ from dataclasses import Field, fields
 from difflib import get_close_matches
 from functools import wraps
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import click
 
-from stream_icll import settings
 from stream_icll.durations import format_duration, parse_duration
 from stream_icll.errors import UserError
+from stream_icll.settings import GROUPS, Duration, DurationRange, Settings, value_type
 
 PREFIX = "STREAM_ICLL_"
-SETTINGS = {each.name: each for group in settings.GROUPS for each in fields(group)}
-# Kubernetes sets these for a Service that is named after this program.
-_NOT_OURS = re.compile(r"CONFIG|TEST_.*|(.*_)?(SERVICE_(HOST|PORT.*)|PORT(_\d+_.*)?)")
+SETTINGS = {each.name: each for group in GROUPS for each in fields(group)}
+# Variables with the prefix that are no settings: --config's, the tests', and those that Kubernetes sets for a Service
+# that is named after this program.
+_OTHER_VARIABLES = re.compile(r"CONFIG|TEST_.*|(.*_)?(SERVICE_(HOST|PORT.*)|PORT(_\d+_.*)?)")
 
 
-class _Duration(click.ParamType):
+class _DurationType(click.ParamType):
+    """A duration such as 7d, as seconds."""
+
     name = "duration"
-
-    def __init__(self, *, ranged: bool) -> None:
-        self._ranged = ranged
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            ends = sorted(map(parse_duration, str(value).split("..", self._ranged)))
+            return parse_duration(str(value))
         except ValueError as error:
             self.fail(str(error), param, ctx)
-        return (ends[0], ends[-1]) if self._ranged else ends[0]
 
 
-class _Texts(click.types.StringParamType):
-    """Column names may hold spaces, and a password may hold commas."""
+class _DurationRangeType(click.ParamType):
+    """A range such as 1d..7d, or a single duration, as its shortest and longest seconds."""
+
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        ends = [_DurationType().convert(end, param, ctx) for end in str(value).split("..", maxsplit=1)]
+        return min(ends), max(ends)
+
+
+class _RepeatableType(click.types.StringParamType):
+    """Text whose repeats in an environment variable are split at `separator`, where click would split at spaces."""
 
     def __init__(self, separator: str) -> None:
         self.envvar_list_splitter = separator  # type: ignore[misc]
 
 
 def option_for(setting: Field) -> click.Option:
-    name, kind, default, about = setting.name, setting.type, setting.default, setting.metadata
-    if get_origin(kind) in (Union, UnionType):
-        (kind,) = set(get_args(kind)) - {NoneType}
-    flag, multiple = f"--{name.replace('_', '-')}", get_origin(kind) is tuple
-    if kind is bool:
-        flag += f"/--no-{flag[2:]}" if default else ""
-    if kind in (settings.Duration, settings.DurationRange):
-        converter: Any = _Duration(ranged=kind == settings.DurationRange)
-        default = format_duration(default) if isinstance(default, float) else None
-    elif get_origin(kind) is Literal:
-        converter = click.Choice(get_args(kind))
-    elif kind in (int, float):
-        converter = (click.IntRange if kind is int else click.FloatRange)(**about["bounds"])
-    elif multiple:
-        converter = _Texts("\n" if name == "kafka_option" else ",")
-    else:
-        converter = click.Path(path_type=Path) if kind is Path else kind
+    """The command line's option for a declared setting."""
+    kind = value_type(setting)
+    default = setting.default
+    if kind == Duration and isinstance(default, float):
+        default = format_duration(default)
+
+    dashed = setting.name.replace("_", "-")
+    flag = f"--{dashed}/--no-{dashed}" if default is True else f"--{dashed}"
+    help_text = setting.metadata["help"]
+    if _is_repeatable(setting):
+        help_text += " Repeatable."
     return click.Option(
-        [flag, name],
-        type=converter,
+        [flag, setting.name],
+        type=_click_type(setting),
         default=default,
-        is_flag=kind is bool or None,
-        multiple=multiple,
-        envvar=PREFIX + name.upper(),
-        metavar=about["metavar"],
-        help=about["help"] + " Repeatable." * multiple,
+        is_flag=True if kind is bool else None,
+        multiple=_is_repeatable(setting),
+        envvar=_variable_name(setting.name),
+        metavar=setting.metadata["metavar"],
+        help=help_text,
         show_default=bool(default),
     )
 
 
-def _unknown(name: str, where: str, spell: Callable[[str], str] = str) -> UserError:
-    guess = "".join(f"; did you mean {spell(each)}?" for each in get_close_matches(name, SETTINGS, 1))
-    return UserError(f"{spell(name)} in {where} is not a setting{guess}")
+def _click_type(setting: Field) -> Any:
+    kind = value_type(setting)
+    if kind == Duration:
+        return _DurationType()
+    if kind == DurationRange:
+        return _DurationRangeType()
+    if get_origin(kind) is Literal:
+        return click.Choice(get_args(kind))
+    if kind is int:
+        return click.IntRange(**setting.metadata["bounds"])
+    if kind is float:
+        return click.FloatRange(**setting.metadata["bounds"])
+    if kind is Path:
+        return click.Path(path_type=Path)
+    if _is_repeatable(setting):
+        # Column names may hold spaces, and a password may hold commas.
+        return _RepeatableType("\n" if setting.name == "kafka_option" else ",")
+    return kind
 
 
-def _load_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
-    for name in (name.removeprefix(PREFIX) for name in os.environ if name.startswith(PREFIX)):
-        if name.lower() not in SETTINGS and not _NOT_OURS.fullmatch(name):
-            raise _unknown(name.lower(), "the environment", lambda each: PREFIX + each.upper())
-    if path is None:
-        return
+def _is_repeatable(setting: Field) -> bool:
+    return get_origin(setting.type) is tuple
+
+
+def _variable_name(setting_name: str) -> str:
+    return PREFIX + setting_name.upper()
+
+
+def _unknown_setting(name: str, where: str, spell: Callable[[str], str] = str) -> UserError:
+    """`spell` writes a setting's name as it is written in that place."""
+    message = f"{spell(name)} in {where} is not a setting"
+    if guesses := get_close_matches(name, SETTINGS, n=1):
+        message += f"; did you mean {spell(guesses[0])}?"
+    return UserError(message)
+
+
+def _check_environment() -> None:
+    """Refuse a misspelt variable, which would otherwise be ignored without a word."""
+    names = [variable.removeprefix(PREFIX) for variable in os.environ if variable.startswith(PREFIX)]
+    for name in names:
+        if name.lower() not in SETTINGS and not _OTHER_VARIABLES.fullmatch(name):
+            raise _unknown_setting(name.lower(), "the environment", _variable_name)
+
+
+def _read_config(path: Path) -> dict[str, str | list[str]]:
+    """The file's settings as text, so that click converts and checks them as it does flags."""
     try:
         stored = tomllib.loads(path.read_text("utf-8-sig"))
     except UnicodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise UserError(f"Cannot read {path} as TOML: {error}") from None
-    context.default_map = defaults = {}
+
+    texts: dict[str, str | list[str]] = {}
     for key, value in stored.items():
-        if (name := key.replace("-", "_")) not in SETTINGS:
-            raise _unknown(name, str(path))
+        name = key.replace("-", "_")
+        if name not in SETTINGS:
+            raise _unknown_setting(name, str(path))
         if name == "kafka_option" and isinstance(value, dict):
             value = [f"{option}={text}" for option, text in value.items()]
-        multiple = get_origin(SETTINGS[name].type) is tuple
-        values = value if isinstance(value, list) else [value]
-        if any(isinstance(each, dict | list) for each in values) or (
-            isinstance(value, list) and not multiple
-        ):
-            raise UserError(f"{key} in {path} takes {'a list of texts' if multiple else 'a single value'}")
-        defaults[name] = list(map(str, values)) if multiple else str(value)
+        if _is_repeatable(SETTINGS[name]):
+            items = value if isinstance(value, list) else [value]
+            if any(isinstance(item, dict | list) for item in items):
+                raise UserError(f"{key} in {path} takes a list of texts")
+            texts[name] = [str(item) for item in items]
+        else:
+            if isinstance(value, dict | list):
+                raise UserError(f"{key} in {path} takes a single value")
+            texts[name] = str(value)
+    return texts
+
+
+def _load_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    """Runs before the other options are read, with or without a file, and makes the file's values their defaults."""
+    _check_environment()
+    if path is not None:
+        context.default_map = _read_config(path)
+
+
+_config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    envvar=PREFIX + "CONFIG",
+    callback=_load_config,
+    is_eager=True,
+    expose_value=False,
+    help="TOML file of settings.",
+)
 
 
 class Command(click.Command):
-    """Its help lists the options by the group of settings that they belong to."""
+    """A command whose help lists the options by the group of settings that they belong to."""
 
-    sections: dict[str, list[click.Parameter]]
+    sections: dict[str, list[click.Parameter]]  # by the group's title
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         grouped = {param for params in self.sections.values() for param in params}
         own = [param for param in self.get_params(ctx) if param not in grouped]
         for title, params in ({"Options": own} | self.sections).items():
+            records = [param.get_help_record(ctx) for param in params]
             with formatter.section(title):
-                formatter.write_dl([record for param in params if (record := param.get_help_record(ctx))])
+                formatter.write_dl([record for record in records if record])
 
 
-def command(**groups: type) -> Callable[[Callable[..., None]], Command]:
+def command(**groups: type[Settings]) -> Callable[[Callable[..., None]], Command]:
     """Make a command whose function gets each named group of settings as one object."""
 
     def decorate(function: Callable[..., None]) -> Command:
         @wraps(function)
         def call(**values: Any) -> None:
-            try:
-                made = {
-                    name: group(**{f.name: values.pop(f.name) for f in fields(group)})
-                    for name, group in groups.items()
-                }
-            except ValueError as error:
-                raise UserError(str(error)) from None
-            function(**made, **values)
+            settings = {name: _pop_group(group, values) for name, group in groups.items()}
+            function(**settings, **values)
 
-        config = click.option(
-            "--config",
-            type=click.Path(path_type=Path),
-            envvar=PREFIX + "CONFIG",
-            callback=_load_config,
-            is_eager=True,
-            expose_value=False,
-            help="TOML file of settings.",
-        )
-        made = click.command(cls=Command)(config(call))
-        made.sections = {
-            str(group.__doc__): list(map(option_for, fields(group))) for group in groups.values()
-        }
-        made.params += [param for params in made.sections.values() for param in params]
+        made = click.command(cls=Command)(_config_option(call))
+        made.sections = {}
+        for group in groups.values():
+            options: list[click.Parameter] = [option_for(setting) for setting in fields(group)]
+            made.sections[group.title] = options
+            made.params += options
         return made
 
     return decorate
+
+
+def _pop_group(group: type[Settings], values: dict[str, Any]) -> Settings:
+    """Take one group's settings out of the options' values."""
+    arguments = {setting.name: values.pop(setting.name) for setting in fields(group)}
+    try:
+        return group(**arguments)
+    except ValueError as error:
+        raise UserError(str(error)) from None
 
 
 Files = tuple[Path, ...]

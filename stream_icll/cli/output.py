@@ -19,15 +19,26 @@ def progress(doing: str, total: int) -> Any:
     """A bar on a terminal. In a log, a line now and then."""
     from tqdm import tqdm
 
-    live = sys.stderr.isatty()
-    pace = {"delay": 0.5, "leave": False} if live else {"delay": 5, "mininterval": 5, "maxinterval": 30}
-    return tqdm(desc=doing, total=total, unit=" rows", unit_scale=True, **pace)
+    if sys.stderr.isatty():
+        timing = {"delay": 0.5, "leave": False}
+    else:
+        timing = {"delay": 5, "mininterval": 5, "maxinterval": 30}
+    return tqdm(desc=doing, total=total, unit=" rows", unit_scale=True, **timing)
 
 
 def show(value: object) -> str:
+    """A value as a table's cell.
+
+    >>> [show(value) for value in (0.12345, 1234.56, 1234, None, True)]
+    ['0.123', '1,235', '1,234', '-', 'True']
+    """
+    if value is None:
+        return "-"
     if isinstance(value, float):
         return f"{value:.3f}" if abs(value) < 100 else f"{value:,.0f}"
-    return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return str(value)
 
 
 def print_json(result: object) -> None:
@@ -39,17 +50,23 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
     cells = [list(map(show, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for first, *rest in cells:
-        click.echo("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
+        aligned = [first.ljust(widths[0])]
+        aligned += [cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)]
+        click.echo("  ".join(aligned).rstrip())
 
 
 def toml(values: Mapping[str, Any], comments: Mapping[str, str]) -> str:
-    """Texts, numbers, booleans and lists of them are spelt alike in JSON and TOML."""
-    lines = {name: f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in values.items()}
-    return "".join(f"# {comments[name]}\n{line}\n" for name, line in lines.items())
+    """The values as TOML, each under its comment."""
+    lines = []
+    for name, value in values.items():
+        # Texts, numbers, booleans and lists of them are spelt alike in JSON and TOML.
+        literal = json.dumps(value, ensure_ascii=False)
+        lines.append(f"# {comments[name]}\n{name} = {literal}\n")
+    return "".join(lines)
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
-    """Before the work, rather than after it."""
+    """Refuse an output that has no directory or would overwrite an input, before the work rather than after it."""
     taken = {path.resolve() for path in inputs if path}
     for path in filter(None, outputs):
         if path.resolve() in taken:

@@ -1,3 +1,5 @@
+"""The `replay` command."""
+
 import click
 
 from stream_icll.cli.options import Files, command, files_argument, json_option
@@ -27,7 +29,8 @@ def replay(
         open_history(files, roles, source, notify=notify) as history,
         progress("Sending", history.rows) as bar,
     ):
-        timeline = Timeline(label_delay(source, history.span, notify), source.only_fraud_labels, pace.seed)
+        delay = label_delay(source, history.span, notify)
+        timeline = Timeline(delay, source.only_fraud_labels, pace.seed)
         sending = Replay(history, timeline, roles, kafka, history.id_prefix, pace.speed)
         for count in sending.run(client):
             bar.update(count)
