@@ -1,1 +1,1 @@
-"""Drift, metrics, the dashboard and the report."""
+"""Drift detection, incidents, metrics and logs, and the data behind the dashboard and the report."""

@@ -1,4 +1,4 @@
-"""The stream's history as sums over cohorts: runs of transactions that are close in time."""
+"""The stream's history as sums over cohorts: groups of transactions that are close in time."""
 
 from dataclasses import dataclass, fields
 from typing import Self
@@ -9,115 +9,188 @@ from stream_icll.columns import Columns
 from stream_icll.durations import DAY, HOUR
 from stream_icll.monitor.observations import Scored, StatusChanges
 from stream_icll.schema.labels import Status
+from stream_icll.serialization import StateDict
 
-COHORT_ROWS = 256
-MOST_COHORTS = 1_280
+COHORT_ROWS = 256  # a change is dated to a cohort, so they are small
+COHORT_TIME = DAY  # so that a slow stream still has a cohort a day
+MAX_COHORTS = 1_280  # bounds the state, and the cost of a check, which reads every cohort
+# An absurd amount would swallow the others in a floating-point sum, and keep them when it is reversed.
+MAX_AMOUNT = 1e15
+
+# How wide a cohort may grow as it ages. These only rank the candidates for merging.
+WIDTH_PER_AGE = 1 / 16  # the latest minutes stay fine, to date a change
+HOURLY_AGE = 14 * DAY  # two weeks stay near hourly, to know the daily and weekly seasonality
+CHART_COHORTS = 200  # over the whole history, which then stays fine enough to draw
+HISTORY_QUANTILE = 0.98  # of the ages, taken as the history's length so that stray dates do not stretch it
+MERGED_SHARE = 1 / 4  # of the pairs at once, so that merging is seldom needed
+
+
+def plausible_amounts(amounts: np.ndarray) -> np.ndarray:
+    """The amounts, with zero for those that are missing or absurd."""
+    return np.where(np.abs(amounts) < MAX_AMOUNT, amounts, 0)
 
 
 @dataclass
 class Cohorts(Columns):
-    """Only `start` decides which cohort a time falls in, so a label finds its transaction's."""
+    """One row of sums for each cohort, oldest first.
+
+    Only `start` decides which cohort a time falls in, so a late label finds its transaction's.
+    """
 
     start: np.ndarray
     end: np.ndarray
     rows: np.ndarray
-    trusted: np.ndarray  # rows scored after the warm-up
-    score: np.ndarray  # summed over the trusted rows
+    warm_rows: np.ndarray  # scored after the model's warm-up
+    score_sum: np.ndarray  # over the warm rows
     alerts: np.ndarray
-    void: np.ndarray
+    void: np.ndarray  # rows whose outcome will never be known
     void_alerts: np.ndarray
     frauds: np.ndarray
-    caught: np.ndarray
+    caught: np.ndarray  # frauds that raised an alert
     fraud_amount: np.ndarray
     caught_amount: np.ndarray
 
     @classmethod
-    def starting(cls, starts: list[float]) -> Self:
+    def starting_at(cls, starts: list[float]) -> Self:
+        """Cohorts in which nothing has been counted yet."""
         cohorts = cls(*np.zeros((len(fields(cls)), len(starts))))
-        cohorts.start[:] = cohorts.end[:] = starts
+        cohorts.start[:] = starts
+        cohorts.end[:] = starts
         return cohorts
 
     def with_scored(self, scored: Scored, now: float) -> Self:
         """Count transactions, in place where no new cohort is needed."""
-        believed = np.sort(scored.time[scored.time <= now])
-        starts = self._new_starts(believed)
-        grown = self.concat([self, self.starting(starts)]) if starts else self
-        if len(grown):
-            np.maximum.at(grown.end, grown._find(believed), believed)
-            trusted = ~scored.warming_up.astype(bool)
-            score = np.where(trusted & np.isfinite(scored.score), scored.score, 0)
-            grown._add(scored.time, rows=None, trusted=trusted, score=score, alerts=scored.alert)
-        return grown._thinned() if len(grown) > MOST_COHORTS else grown
+        # A transaction dated in the future is counted, but neither starts nor extends a cohort.
+        past_times = np.sort(scored.time[scored.time <= now])
+        starts = self._new_starts(past_times)
+        cohorts = self.concat([self, self.starting_at(starts)]) if starts else self
+        if len(cohorts):
+            np.maximum.at(cohorts.end, cohorts._index_of(past_times), past_times)
+            cohorts._count_scored(scored)
+        while len(cohorts) > MAX_COHORTS:
+            cohorts = cohorts._coarsened()
+        return cohorts
 
-    def settle(self, outcomes: StatusChanges) -> None:
-        """Count changes of status. A reversal takes back what the earlier label added."""
-        fraud, void = (
-            (outcomes.status == status).astype(np.int8) - (outcomes.previous == status)
-            for status in (Status.FRAUD, Status.VOID)
-        )
-        changed = np.flatnonzero(fraud | void)
-        if not len(self) or not len(changed):
+    def count_status_changes(self, changes: StatusChanges) -> None:
+        """Count labels, in place. A reversal takes back what the earlier label added."""
+        fraud = _net_change(changes, Status.FRAUD)
+        void = _net_change(changes, Status.VOID)
+        relevant = np.flatnonzero(fraud | void)
+        if not len(self) or not len(relevant):
             return
-        fraud, void, alert = fraud[changed], void[changed], outcomes.alert[changed]
-        # An absurd amount would swallow the others in its sum, and keep them when it is reversed.
-        amount = outcomes.amount[changed]
-        amount = fraud * np.where(np.abs(amount) < 1e15, amount, 0)
-        self._add(
-            outcomes.time[changed],
-            void=void,
-            void_alerts=void * alert,
-            frauds=fraud,
-            caught=fraud * alert,
-            fraud_amount=amount,
-            caught_amount=amount * alert,
-        )
+        fraud = fraud[relevant]
+        void = void[relevant]
+        alert = changes.alert[relevant]
+        amount = fraud * plausible_amounts(changes.amount[relevant])
+        index = self._index_of(changes.time[relevant])
+        _add_at(self.void, index, void)
+        _add_at(self.void_alerts, index, void * alert)
+        _add_at(self.frauds, index, fraud)
+        _add_at(self.caught, index, fraud * alert)
+        _add_at(self.fraud_amount, index, amount)
+        _add_at(self.caught_amount, index, amount * alert)
 
     def merged(self, firsts: np.ndarray) -> Self:
         """Join each cohort in `firsts` with those that follow it, up to the next."""
-        sums = {name: np.add.reduceat(column, firsts) for name, column in vars(self).items()}
-        return type(self)(
-            **sums | {"start": self.start[firsts], "end": np.maximum.reduceat(self.end, firsts)}
+        columns = {name: np.add.reduceat(column, firsts) for name, column in vars(self).items()}
+        columns["start"] = self.start[firsts]
+        columns["end"] = np.maximum.reduceat(self.end, firsts)
+        return type(self)(**columns)
+
+    def state(self) -> StateDict:
+        return {
+            "start": self.start.copy(),
+            "end": self.end.copy(),
+            "rows": self.rows.copy(),
+            "trusted": self.warm_rows.copy(),
+            "score": self.score_sum.copy(),
+            "alerts": self.alerts.copy(),
+            "void": self.void.copy(),
+            "void_alerts": self.void_alerts.copy(),
+            "frauds": self.frauds.copy(),
+            "caught": self.caught.copy(),
+            "fraud_amount": self.fraud_amount.copy(),
+            "caught_amount": self.caught_amount.copy(),
+        }
+
+    @classmethod
+    def restore(cls, state: StateDict) -> Self:
+        return cls(
+            start=state["start"].copy(),
+            end=state["end"].copy(),
+            rows=state["rows"].copy(),
+            warm_rows=state["trusted"].copy(),
+            score_sum=state["score"].copy(),
+            alerts=state["alerts"].copy(),
+            void=state["void"].copy(),
+            void_alerts=state["void_alerts"].copy(),
+            frauds=state["frauds"].copy(),
+            caught=state["caught"].copy(),
+            fraud_amount=state["fraud_amount"].copy(),
+            caught_amount=state["caught_amount"].copy(),
         )
 
-    def _find(self, time: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.start[1:], time, "right")
+    def _index_of(self, times: np.ndarray) -> np.ndarray:
+        """The cohort of each time. A time before the first cohort falls in it."""
+        return np.searchsorted(self.start[1:], times, "right")
 
-    def _add(self, time: np.ndarray, **weights: np.ndarray | None) -> None:
-        cohort = self._find(time)
-        for name, weight in weights.items():
-            sums = np.bincount(cohort, weight)
-            getattr(self, name)[: len(sums)] += sums
+    def _count_scored(self, scored: Scored) -> None:
+        warm = ~scored.warming_up.astype(bool)
+        index = self._index_of(scored.time)
+        _add_at(self.rows, index)
+        _add_at(self.warm_rows, index, warm)
+        _add_at(self.score_sum, index, np.where(warm & np.isfinite(scored.score), scored.score, 0))
+        _add_at(self.alerts, index, scored.alert)
 
     def _new_starts(self, times: np.ndarray) -> list[float]:
         """Cut sorted times wherever a cohort is full or a day old, but never between equal times."""
-        start, end, rows = (
-            (self.start[-1], self.end[-1], self.rows[-1]) if len(self) else (-np.inf,) * 2 + (0,)
-        )
+        # `start`, `end` and `free_rows` describe the cohort being filled, from `times[cut]` on.
+        if len(self):
+            start, end = self.start[-1], self.end[-1]
+            free_rows = max(COHORT_ROWS - int(self.rows[-1]), 0)
+            # An earlier cut would part transactions that are already counted from their labels.
+            earliest_cut = int(times.searchsorted(end, "right"))
+        else:
+            start = end = -np.inf
+            free_rows = COHORT_ROWS
+            earliest_cut = 0
         starts: list[float] = []
-        first = 0
+        cut = 0
         while True:
-            full = first + max(COHORT_ROWS - int(rows), 0)
-            if first < full <= len(times):
-                end = max(end, times[full - 1])
-            first = int(min(times.searchsorted(start + DAY), max(full, times.searchsorted(end, "right"))))
-            first = max(first, int(times.searchsorted(self.end[-1], "right")) if len(self) else 0)
-            if first >= len(times) or times[first] <= start:
+            full_at = cut + free_rows
+            if cut < full_at <= len(times):
+                end = max(end, times[full_at - 1])
+            cut_by_size = max(full_at, int(times.searchsorted(end, "right")))
+            cut_by_age = int(times.searchsorted(start + COHORT_TIME))
+            cut = max(min(cut_by_size, cut_by_age), earliest_cut)
+            if cut >= len(times) or times[cut] <= start:
                 return starts
-            start, end, rows = times[first], times[first], 0
+            start = end = times[cut]
+            free_rows = COHORT_ROWS
             starts.append(start)
 
-    def _thinned(self) -> Self:
-        """Merge the neighbours whose detail matters least.
+    def _coarsened(self) -> Self:
+        """Merge the pairs of neighbours that are narrowest for their age."""
+        left = np.arange(0, len(self) - 1, 2)
+        width = self.end[left + 1] - self.start[left]
+        age = self.end[-1] - self.start[left]
+        narrowest_first = np.argsort(width / _tolerable_width(age), kind="stable")
+        absorbed = left[narrowest_first[: int(len(left) * MERGED_SHARE)]] + 1
+        return self.merged(np.delete(np.arange(len(self)), absorbed))
 
-        The latest minutes stay fine, to date a change; two weeks stay near hourly, to know the rhythm;
-        and all the rest stays fine enough to draw.
-        """
-        cohorts = self
-        while len(cohorts) > MOST_COHORTS:
-            pairs = np.arange(0, len(cohorts) - 1, 2)
-            age = cohorts.end[-1] - cohorts.start[pairs]
-            old = np.clip(HOUR * (age / (14 * DAY)) ** 2, HOUR, max(np.quantile(age, 0.98) / 200, HOUR))
-            loss = (cohorts.end[pairs + 1] - cohorts.start[pairs]) / np.minimum(age / 16, old)
-            absorbed = pairs[np.argsort(loss, kind="stable")[: len(pairs) // 4]] + 1
-            cohorts = cohorts.merged(np.delete(np.arange(len(cohorts)), absorbed))
-        return cohorts
+
+def _tolerable_width(age: np.ndarray) -> np.ndarray:
+    drawable = max(np.quantile(age, HISTORY_QUANTILE) / CHART_COHORTS, HOUR)
+    when_old = np.clip(HOUR * (age / HOURLY_AGE) ** 2, HOUR, drawable)
+    return np.minimum(age * WIDTH_PER_AGE, when_old)
+
+
+def _net_change(changes: StatusChanges, status: Status) -> np.ndarray:
+    """1 where a transaction took this status, -1 where it lost it, and otherwise 0."""
+    return (changes.status == status).astype(np.int8) - (changes.previous == status)
+
+
+def _add_at(column: np.ndarray, index: np.ndarray, weights: np.ndarray | None = None) -> None:
+    """Add each weight, or else 1, to the column at its index."""
+    sums = np.bincount(index, weights)
+    column[: len(sums)] += sums

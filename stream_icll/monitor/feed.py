@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from statistics import median_low
+from typing import Self
 
 import numpy as np
 
@@ -10,77 +11,138 @@ from stream_icll.model.delays import Delays
 from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.incidents import Change
 from stream_icll.monitor.series import WEEK
+from stream_icll.serialization import StateDict
 
-BEYOND_CHANCE = 25  # labels missing in a row
+# A Poisson feed leaves a gap in which this many labels were due with probability exp(-25): not by chance.
+SIGNIFICANT_LABELS = 25
+MIN_SILENCE = HOUR  # so that a short hitch in a busy feed is no incident
+SILENCE_IN_GAPS = 2  # a silence must last this many usual gaps, so that a daily file may come late
+KEPT_WEEKS = 5  # four whole ones, whose median ignores an odd week, and the current one
+YOUNG_WEEKS = 2  # up to this many, a silence may be the feed's first weekend
+MAX_ROUTINE_GAP = WEEK + DAY  # that of a weekly file, a day late
 
 
 @dataclass
-class Week:
+class FeedWeek:
+    """How labels arrived during about one week."""
+
     start: float
     labels: int = 0
     longest_gap: float = 0.0
 
+    def state(self) -> StateDict:
+        return {"start": self.start, "labels": self.labels, "longest_gap": self.longest_gap}
+
+    @classmethod
+    def restore(cls, state: StateDict) -> Self:
+        return cls(start=state["start"], labels=state["labels"], longest_gap=state["longest_gap"])
+
 
 @dataclass
-class FeedWatch:
-    latest: float | None = None  # when the newest label became known
-    checked: float = -np.inf
-    weeks: list[Week] = field(default_factory=list)
-    silence: Change | None = None
+class LabelFeed:
+    """The feed's progress and habits, which tell how complete each cohort's labels are and when it is silent."""
 
-    def arrived(self, known: np.ndarray, cohorts: Cohorts, now: float) -> None:
-        if len(known):
-            known = np.sort(np.fmin(known, now))
-            latest = float(known[len(known) // 2]) if self.latest is None else min(self.latest, now)
-            if not self.weeks or latest > self.weeks[-1].start + WEEK:
-                self.weeks = [*self.weeks[-4:], Week(latest)]
-            known = np.maximum(known, latest)
-            week = self.weeks[-1]
-            week.labels += len(known)
-            gap = max(float(np.diff(known, prepend=latest).max()), self.checked - latest)
-            # An outage is not a habit, though a young feed's first silence may be its first weekend.
-            outage = self.silence is not None and len(self.weeks) > 2
-            paused = gap > WEEK + DAY and np.diff(cohorts.start).max(initial=0) > gap / 2
-            if not outage and not paused:
-                week.longest_gap = max(week.longest_gap, gap)
-            self.latest = float(known[-1])
-        self.checked = now
+    watermark: float | None = None  # when the newest label became known
+    updated_at: float = -np.inf
+    weeks: list[FeedWeek] = field(default_factory=list)
+    silence: Change | None = None  # the one under way
 
-    def running(self) -> float:
-        return 0.0 if self.latest is None else self.latest - self.weeks[0].start
+    def update(self, label_times: np.ndarray, cohorts: Cohorts, now: float) -> None:
+        """Take note of the labels that came since the last call, which may be none."""
+        if len(label_times):
+            self._record_arrivals(np.sort(np.fmin(label_times, now)), cohorts, now)
+        self.updated_at = now
 
-    def usual_gap(self) -> float:
-        return median_low(week.longest_gap for week in self.weeks[:-1] or self.weeks)
+    def observed_time(self) -> float:
+        """How long a period the kept weeks cover."""
+        return 0.0 if self.watermark is None else self.watermark - self.weeks[0].start
 
-    def reported(self, cohorts: Cohorts, delays: Delays) -> tuple[np.ndarray, np.ndarray]:
-        """Bounds on the share of each cohort's frauds that are known.
+    def reported_bounds(self, cohorts: Cohorts, delays: Delays) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper bounds on the share of each cohort's frauds that are known.
 
         Ages run to the newest label, not to the present, so that a stalled feed does not read as less fraud.
         A feed that comes as a daily file is up to a day ahead of its average delay, or behind it.
         """
-        if self.latest is None:
+        if self.watermark is None:
             return np.zeros(len(cohorts)), np.zeros(len(cohorts))
-        gap, labels = self.usual_gap(), sum(week.labels for week in self.weeks)
-        slack = gap if gap * labels > BEYOND_CHANCE * self.running() else 0.0
-        return (
-            delays.reported(self.latest - slack - cohorts.end),
-            delays.reported(self.latest + slack - cohorts.start),
-        )
+        gap = self._usual_gap()
+        comes_in_bursts = gap * self._label_count() > SIGNIFICANT_LABELS * self.observed_time()
+        slack = gap if comes_in_bursts else 0.0
+        lower = delays.reported(self.watermark - slack - cohorts.end)
+        upper = delays.reported(self.watermark + slack - cohorts.start)
+        return lower, upper
 
     def check(self, cohorts: Cohorts, delays: Delays, now: float) -> Change | None:
-        if self.latest is None:
+        """Return a silence that has just begun or just ended."""
+        if self.watermark is None:
             return None
         if silence := self.silence:
-            if self.latest <= silence.start:
+            if self.watermark <= silence.start:
                 return None
             self.silence = None
-            return replace(silence, seen=now, end=self.latest)
-        if self.running() < HOUR or now - self.latest < max(HOUR, 2 * self.usual_gap()):
+            return replace(silence, observed_until=now, end=self.watermark)
+        too_young = self.observed_time() < MIN_SILENCE
+        if too_young or now - self.watermark < max(MIN_SILENCE, SILENCE_IN_GAPS * self._usual_gap()):
             return None
-        # Counting the labels that are due excuses a pause in the traffic, and its echo one delay later.
-        before, since = self.weeks[0].start, self.latest
-        first, then = (cohorts.rows @ delays.reported(time - cohorts.start) for time in (before, since))
-        due = cohorts.rows @ delays.reported(now - max(HOUR, self.usual_gap()) - cohorts.end) - then
-        if due * sum(week.labels for week in self.weeks) > BEYOND_CHANCE * max(then - first, 1):
-            self.silence = Change("labels_stopped", self.latest, now)
+        if self._many_are_overdue(cohorts, delays, self.watermark, now):
+            self.silence = Change("labels_stopped", start=self.watermark, observed_until=now)
         return self.silence
+
+    def state(self) -> StateDict:
+        return {
+            "latest": self.watermark,
+            "checked": self.updated_at,
+            "weeks": [week.state() for week in self.weeks],
+            "silence": self.silence.state() if self.silence else None,
+        }
+
+    @classmethod
+    def restore(cls, state: StateDict) -> Self:
+        return cls(
+            watermark=state["latest"],
+            updated_at=state["checked"],
+            weeks=[FeedWeek.restore(week) for week in state["weeks"]],
+            silence=Change.restore(state["silence"]) if state["silence"] else None,
+        )
+
+    def _record_arrivals(self, sorted_times: np.ndarray, cohorts: Cohorts, now: float) -> None:
+        # A new feed starts from the median, which no stray date moves.
+        median_time = float(sorted_times[len(sorted_times) // 2])
+        previous = median_time if self.watermark is None else min(self.watermark, now)
+        if not self.weeks or previous > self.weeks[-1].start + WEEK:
+            self.weeks = [*self.weeks, FeedWeek(previous)][-KEPT_WEEKS:]
+        times = np.maximum(sorted_times, previous)
+        gap_by_dates = float(np.diff(times, prepend=previous).max())
+        gap_waited = self.updated_at - previous
+        gap = max(gap_by_dates, gap_waited)
+        week = self.weeks[-1]
+        week.labels += len(times)
+        if self._is_routine(gap, cohorts):
+            week.longest_gap = max(week.longest_gap, gap)
+        self.watermark = float(times[-1])
+
+    def _is_routine(self, gap: float, cohorts: Cohorts) -> bool:
+        """Whether a gap is the feed's habit, rather than an outage or a pause of the whole stream."""
+        outage = self.silence is not None and len(self.weeks) > YOUNG_WEEKS
+        stream_paused = gap > MAX_ROUTINE_GAP and np.diff(cohorts.start).max(initial=0) > gap / 2
+        return not outage and not stream_paused
+
+    def _usual_gap(self) -> float:
+        """The longest gap of a typical week. The current week counts only while it is the only one."""
+        return median_low(week.longest_gap for week in self.weeks[:-1] or self.weeks)
+
+    def _label_count(self) -> int:
+        return sum(week.labels for week in self.weeks)
+
+    def _many_are_overdue(self, cohorts: Cohorts, delays: Delays, watermark: float, now: float) -> bool:
+        """Whether the rows that fell due during the silence would have brought many labels, at the usual ratio.
+
+        Counting rows rather than time excuses a pause in the traffic, and its echo one delay later.
+        """
+        deadline = now - max(MIN_SILENCE, self._usual_gap())
+        due_at_first = cohorts.rows @ delays.reported(self.weeks[0].start - cohorts.start)
+        due_at_watermark = cohorts.rows @ delays.reported(watermark - cohorts.start)
+        due_at_deadline = cohorts.rows @ delays.reported(deadline - cohorts.end)
+        rows_answered = max(due_at_watermark - due_at_first, 1)
+        rows_overdue = due_at_deadline - due_at_watermark
+        return bool(rows_overdue * self._label_count() > SIGNIFICANT_LABELS * rows_answered)

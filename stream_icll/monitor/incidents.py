@@ -1,10 +1,12 @@
 """Incidents: the changes that the signals see, joined so that one cause pages once."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
-# From the most telling to the least: an incident is named after the first of its signals in this order.
+from stream_icll.serialization import StateDict
+
 Kind = Literal["labels_stopped", "fraud_rise", "fraud_fall", "expected_rise", "precision_fall", "input_shift"]
+# By priority: an incident is named after the first of its signals in this order.
 HEADLINES: dict[Kind, str] = {
     "labels_stopped": "Labels stopped arriving",
     "fraud_rise": "Confirmed fraud rate rose",
@@ -15,14 +17,16 @@ HEADLINES: dict[Kind, str] = {
 }
 KINDS = list(HEADLINES)
 ABOUT_FRAUD = {"fraud_rise", "fraud_fall", "expected_rise", "precision_fall"}
-MOST_INCIDENTS = 100
-_UNRELATED = [
+# Pairs of signals that are not taken to share a cause, however they overlap.
+UNRELATED_KINDS = [
     {"fraud_fall", "fraud_rise"},
     {"fraud_fall", "expected_rise"},
     {"labels_stopped", "fraud_rise"},
     {"labels_stopped", "expected_rise"},
     {"labels_stopped", "input_shift"},
 ]
+MAX_INCIDENTS = 100  # bounds the state; the oldest that has ended is dropped
+MAX_NAMED_COLUMNS = 5  # keeps a summary to one line
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,37 @@ class Change:
 
     kind: Kind
     start: float
-    seen: float  # the latest transactions that the signal can speak for
+    observed_until: float  # the time of the latest transactions that the signal can speak for
     end: float | None = None
-    before: float | None = None
+    before: float | None = None  # the rate, for a signal that watches one
     after: float | None = None
-    columns: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()  # the inputs that shifted
     settled: bool = False  # it ended by becoming the new normal
+
+    def state(self) -> StateDict:
+        return {
+            "kind": self.kind,
+            "start": self.start,
+            "seen": self.observed_until,
+            "end": self.end,
+            "before": self.before,
+            "after": self.after,
+            "columns": self.columns,
+            "settled": self.settled,
+        }
+
+    @classmethod
+    def restore(cls, state: StateDict) -> Self:
+        return cls(
+            kind=state["kind"],
+            start=state["start"],
+            observed_until=state["seen"],
+            end=state["end"],
+            before=state["before"],
+            after=state["after"],
+            columns=tuple(state["columns"]),
+            settled=state["settled"],
+        )
 
 
 @dataclass(frozen=True)
@@ -58,8 +87,8 @@ class Incident:
 
 
 @dataclass
-class Case:
-    """The changes behind one incident."""
+class ChangeGroup:
+    """The changes behind one incident: the latest from each signal."""
 
     id: str
     detected: float
@@ -67,82 +96,146 @@ class Case:
     end: float | None = None
 
     @property
-    def lead(self) -> Change:
+    def primary(self) -> Change:
+        """The change of the highest priority, which gives the incident its kind, start and rates."""
         return self.changes[min(self.changes, key=KINDS.index)]
 
-    def explains(self, change: Change, now: float) -> bool:
-        if any({kind, change.kind} in _UNRELATED for kind in self.changes):
+    @property
+    def is_open(self) -> bool:
+        return self.end is None
+
+    def contains(self, change: Change) -> bool:
+        """Whether this is a change of the group's, perhaps at a later stage."""
+        member = self.changes.get(change.kind)
+        return member is not None and member.start == change.start
+
+    def accepts(self, change: Change, now: float) -> bool:
+        """Whether a new change probably has the same cause."""
+        if any({kind, change.kind} in UNRELATED_KINDS for kind in self.changes):
             return False
         if change.kind in self.changes:  # a lesser signal may come and go while the incident lasts
-            return self.end is None and change.kind != self.lead.kind
-        # The first labels of a wave speak for later transactions than the bulk of labels does.
-        reach = max(change.seen, (change.start + now) / 2)
+            return self.is_open and change.kind != self.primary.kind
+        if self.end is not None and change.start > self.end:
+            return False
         # Lost labels leave a hole among transactions from well before the silence.
-        began = self.lead.start <= reach or "labels_stopped" in self.changes
-        return began and (self.end is None or change.start <= self.end)
+        if "labels_stopped" in self.changes:
+            return True
+        # The first labels of a wave speak for later transactions than the bulk of labels does.
+        change_reaches = max(change.observed_until, (change.start + now) / 2)
+        return self.primary.start <= change_reaches
 
     def update(self, change: Change) -> None:
+        """Add or replace a signal's change. The group ends when all of its changes have."""
         self.changes[change.kind] = change
-        ends = [each.end for each in self.changes.values() if each.end is not None]
+        ends = [member.end for member in self.changes.values() if member.end is not None]
         if len(ends) == len(self.changes):
             self.end = max(ends)
-        elif self.end is not None and change.end is None and change.seen > 2 * self.end - self.lead.start:
+        elif self.end is not None and change.end is None:
             # Late labels that confirm a past wave do not reopen it, unless they show that it went on.
-            self.end = None
+            twice_as_long = 2 * self.end - self.primary.start
+            if change.observed_until > twice_as_long:
+                self.end = None
 
     def incident(self) -> Incident:
-        lead = self.lead
+        primary = self.primary
         columns = [name for change in self.changes.values() for name in change.columns]
-        summary = HEADLINES[lead.kind]
-        if lead.before is not None and lead.after is not None:
-            summary += f" from {100 * lead.before:.3g}% to {100 * lead.after:.3g}%"
-        if columns:
-            summary += ": " if lead.kind == "input_shift" else "; inputs shifted: "
-            summary += ", ".join(" ".join(name.split()) for name in columns[:5])
-            summary += f" and {len(columns) - 5} more" if len(columns) > 5 else ""
-        if self.end is not None:
-            summary += " (now the normal level)" if lead.settled else " (over)"
         return Incident(
             id=self.id,
-            kind=lead.kind,
+            kind=primary.kind,
             signals=list(self.changes),
-            start=lead.start,
+            start=primary.start,
             detected=self.detected,
             end=self.end,
-            settled=lead.settled,
-            before=lead.before,
-            after=lead.after,
+            settled=primary.settled,
+            before=primary.before,
+            after=primary.after,
             columns=columns,
-            about_fraud=lead.kind in ABOUT_FRAUD,
-            summary=summary,
+            about_fraud=primary.kind in ABOUT_FRAUD,
+            summary=self._summary(columns),
         )
+
+    def state(self) -> StateDict:
+        return {
+            "id": self.id,
+            "detected": self.detected,
+            "changes": {kind: change.state() for kind, change in self.changes.items()},
+            "end": self.end,
+        }
+
+    @classmethod
+    def restore(cls, state: StateDict) -> Self:
+        changes = {kind: Change.restore(change) for kind, change in state["changes"].items() if kind in KINDS}
+        return cls(id=state["id"], detected=state["detected"], changes=changes, end=state["end"])
+
+    def _summary(self, columns: list[str]) -> str:
+        primary = self.primary
+        summary = HEADLINES[primary.kind]
+        if primary.before is not None and primary.after is not None:
+            summary += f" from {100 * primary.before:.3g}% to {100 * primary.after:.3g}%"
+        if columns:
+            summary += ": " if primary.kind == "input_shift" else "; inputs shifted: "
+            summary += _list_columns(columns)
+        if not self.is_open:
+            summary += " (now the normal level)" if primary.settled else " (over)"
+        return summary
+
+
+def _list_columns(columns: list[str]) -> str:
+    """The first few names on one line, whatever white space they hold."""
+    named = ", ".join(" ".join(name.split()) for name in columns[:MAX_NAMED_COLUMNS])
+    unnamed = len(columns) - MAX_NAMED_COLUMNS
+    return f"{named} and {unnamed} more" if unnamed > 0 else named
 
 
 @dataclass
-class Casebook:
-    cases: list[Case] = field(default_factory=list)
-    opened: int = 0
+class IncidentTracker:
+    """Groups the signals' changes into incidents, and decides when one is worth a message."""
+
+    groups: list[ChangeGroup] = field(default_factory=list)  # oldest first
+    opened: int = 0  # ever, including those since dropped
 
     def record(self, changes: list[Change], now: float) -> list[Incident]:
-        """Return the incidents that opened, ended, or were confirmed by a more telling signal."""
-        news: dict[str, Case] = {}
+        """Return the incidents that opened, ended, or were confirmed by a signal of higher priority."""
+        to_announce: dict[str, ChangeGroup] = {}
         for change in changes:
-            if case := self._case_of(change, now):
-                was = case.lead.kind, case.end is None
-                case.update(change)
-                if was == (case.lead.kind, case.end is None):
-                    continue
+            if group := self._group_of(change, now):
+                previous_kind = group.primary.kind
+                was_open = group.is_open
+                group.update(change)
+                if group.primary.kind != previous_kind or group.is_open != was_open:
+                    to_announce[group.id] = group
             else:
-                self.opened += 1
-                case = Case(f"{change.start:.0f}-{self.opened}", now, {change.kind: change}, change.end)
-                self.cases.append(case)
-            news[case.id] = case
-        if len(self.cases) > MOST_INCIDENTS:
-            self.cases.remove(next(case for case in self.cases if case.end is not None))
-        return [case.incident() for case in news.values()]
+                group = self._open(change, now)
+                to_announce[group.id] = group
+        if len(self.groups) > MAX_INCIDENTS:
+            self.groups.remove(next(group for group in self.groups if not group.is_open))
+        return [group.incident() for group in to_announce.values()]
 
-    def _case_of(self, change: Change, now: float) -> Case | None:
-        for case in reversed(self.cases):
-            if (known := case.changes.get(change.kind)) and known.start == change.start:
-                return case
-        return next((case for case in reversed(self.cases) if case.explains(change, now)), None)
+    def state(self) -> StateDict:
+        return {"cases": [group.state() for group in self.groups], "opened": self.opened}
+
+    @classmethod
+    def restore(cls, state: StateDict) -> Self:
+        groups = [ChangeGroup.restore(group) for group in state["cases"]]
+        # A group is left empty if all of its signals are of unknown kinds.
+        return cls(groups=[group for group in groups if group.changes], opened=state["opened"])
+
+    def _group_of(self, change: Change, now: float) -> ChangeGroup | None:
+        for group in reversed(self.groups):
+            if group.contains(change):
+                return group
+        for group in reversed(self.groups):
+            if group.accepts(change, now):
+                return group
+        return None
+
+    def _open(self, change: Change, now: float) -> ChangeGroup:
+        self.opened += 1
+        group = ChangeGroup(
+            id=f"{change.start:.0f}-{self.opened}",
+            detected=now,
+            changes={change.kind: change},
+            end=change.end,
+        )
+        self.groups.append(group)
+        return group

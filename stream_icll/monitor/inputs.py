@@ -3,134 +3,156 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-import msgspec
 import numpy as np
 
-from stream_icll.columns import Columns, widen
+from stream_icll.columns import widen
 from stream_icll.durations import DAY, HOUR
 from stream_icll.monitor.incidents import Change
+from stream_icll.monitor.input_windows import InputWindows, OpenWindow
 from stream_icll.monitor.observations import Probe
 from stream_icll.monitor.series import WEEK
 from stream_icll.serialization import StateDict
 
-BLOCK_SAMPLES, BLOCK_TIME = 256, HOUR
-FEWEST_BLOCKS, MOST_BLOCKS = 8, 360
-LEVEL_MARGIN = 0.25  # standard deviations
-MISSING_MARGIN = 0.1
+# A window closes when it has both.
+WINDOW_SAMPLES = 256  # for a standard error of a sixteenth of a standard deviation
+WINDOW_TIME = HOUR  # so that a fast stream's windows still reach back over weeks
+
+MIN_WINDOWS = 8  # fewer make too narrow a range to judge by
+MAX_WINDOWS = 360  # bounds the state, and holds two weeks of hourly windows
+HISTORY_TIME = 5 * WEEK  # older windows are dropped, so that the range follows the stream
+ALWAYS_KEPT_WINDOWS = 32  # however old, so that a slow or paused stream keeps a range
+SETTLE_TIME = WEEK - 2 * HOUR  # just short of when a shift would begin to excuse itself as weekly
+
+# How far beyond its range an input must be.
+MEAN_MARGIN = 0.25  # standard deviations: a smaller shift is not worth an incident, however sure
+NOISE_MARGIN = 4  # standard errors, which is the wider margin for an input that is mostly missing
+RELATIVE_ROUNDING = 1e-3  # these two stand in for the spread of a constant input, which has none
+ABSOLUTE_ROUNDING = 1e-6
+MISSING_MARGIN = 0.1  # in the share of values present: over three standard errors of a window's share
+TREND_MARGIN = 0.25  # of the range's own width, so that a steady trend stays inside
+FIRST_WEEK_MARGINS = 3  # until a weekend has been seen, only a gross shift can be told from one
 
 
 @dataclass
-class Blocks(Columns):
-    """Consecutive stretches of the stream, summarised by column."""
+class InputShiftDetector:
+    """Compares each window of sampled inputs with the range of earlier ones.
 
-    start: np.ndarray
-    end: np.ndarray
-    calm: np.ndarray
-    level: np.ndarray
-    spread: np.ndarray
-    present: np.ndarray
+    One odd window is forgiven: a shift begins with two in a row out of range, and ends with two in range.
+    """
 
-    @classmethod
-    def none(cls) -> Self:
-        return cls(np.zeros(0), np.zeros(0), np.zeros(0, bool), *np.zeros((3, 0, 0), np.float32))
+    windows: InputWindows = field(default_factory=InputWindows.empty)
+    open_window: OpenWindow = field(default_factory=OpenWindow)
+    out_of_range: list[int] = field(default_factory=list)  # the columns that were, in the last window
+    change: Change | None = None  # the one under way
 
+    def check(self, probe: Probe, now: float) -> Change | None:
+        """Add a sample. If that closes a window, return the shift under way or just ended."""
+        if not len(probe.time):
+            return None
+        window = self.open_window
+        window.add(probe.values)
+        if window.start is None:
+            window.start = float(np.median(probe.time))
+        window.start = min(now, window.start)
+        if window.samples < WINDOW_SAMPLES or now - window.start < WINDOW_TIME:
+            return None
 
-@dataclass
-class InputWatch:
-    blocks: Blocks = field(default_factory=Blocks.none)
-    # The block being filled: by column, the count of values, their sum and their sum of squares.
-    sums: np.ndarray = field(default_factory=lambda: np.zeros((3, 0)))
-    samples: int = 0
-    began: float | None = None
-    suspects: list[int] = field(default_factory=list)  # columns that were out of range in the last block
-    change: Change | None = None
+        out_before = self.out_of_range
+        self._close_window(now)
+        shifted = [probe.columns[column] for column in self.out_of_range if column in out_before]
+        if not shifted and not self.change:
+            return None
+        change = self.change or Change("input_shift", start=self._previous_start(), observed_until=now)
+        return self._follow(change, shifted, back_in_range=not self.out_of_range and not out_before)
 
     def state(self) -> StateDict:
-        # Blocks are replaced and never written to, so a state can share them.
-        rest = {"sums": self.sums.copy(), "blocks": vars(self.blocks).copy()}
-        return vars(self) | rest | {"change": msgspec.to_builtins(self.change)}
+        return {
+            "blocks": self.windows.state(),
+            "sums": self.open_window.moments.copy(),
+            "samples": self.open_window.samples,
+            "began": self.open_window.start,
+            "suspects": list(self.out_of_range),
+            "change": self.change.state() if self.change else None,
+        }
 
     @classmethod
     def restore(cls, state: StateDict) -> Self:
-        rest = {"sums": state["sums"].copy(), "blocks": Blocks(**state["blocks"])}
-        rest["change"] = msgspec.convert(state["change"], Change | None)
-        return cls(**state | rest)
-
-    def check(self, probe: Probe, now: float) -> Change | None:
-        if not len(probe.time):
-            return None
-        self._add(probe.values)
-        self.began = min(now, float(np.median(probe.time)) if self.began is None else self.began)
-        if self.samples < BLOCK_SAMPLES or now - self.began < BLOCK_TIME:
-            return None
-        block, counts = self._close(self.began, now)
-        suspects = self._out_of_range(block, counts)
-        # One odd block is forgiven, going in and coming out.
-        moved = [probe.columns[column] for column in suspects if column in self.suspects]
-        quiet = not suspects and not self.suspects
-        block.calm[:], self.suspects = not suspects, suspects
-        blocks = Blocks.concat([self.blocks, block])[-MOST_BLOCKS:]
-        self.blocks = blocks[min(blocks.end.searchsorted(now - 5 * WEEK), max(len(blocks) - 32, 0)) :]
-        if moved or self.change:
-            return self._report(
-                self.change or Change("input_shift", float(blocks.start[-2]), now), moved, quiet
-            )
-        return None
-
-    def _add(self, values: np.ndarray) -> None:
-        present = np.isfinite(values)
-        # On a log-like scale no outlier can move a mean, and amounts shift by their ratio.
-        scaled = np.arcsinh(np.where(present, values, 0)).astype(float)
-        self.sums = np.pad(self.sums, [(0, 0), (0, max(values.shape[1] - self.sums.shape[1], 0))])
-        self.sums[:, : values.shape[1]] += present.sum(axis=0), scaled.sum(axis=0), (scaled**2).sum(axis=0)
-        self.samples += len(values)
-
-    def _close(self, start: float, end: float) -> tuple[Blocks, np.ndarray]:
-        counts = self.sums[0]
-        level, square = self.sums[1:] / np.where(counts >= 30, counts, np.nan)
-        spread = np.sqrt(np.maximum(square - level**2, 0))
-        summary = np.array([[level], [spread], [counts / self.samples]], np.float32)
-        self.sums, self.samples, self.began = np.zeros_like(self.sums), 0, end
-        return Blocks(np.array([start]), np.array([end]), np.ones(1, bool), *summary), counts
-
-    def _out_of_range(self, block: Blocks, counts: np.ndarray) -> list[int]:
-        """The range spans the calm past, and so its rhythm; what also happened a week ago is rhythm too."""
-        past, start, end = self.blocks, block.start[0], block.end[0]
-        if len(past) < FEWEST_BLOCKS or start - past.start[0] < DAY:
-            return []
-        week_ago = (past.end > start - WEEK - HOUR) & (past.start < end - WEEK + HOUR)
-        # Until a weekend has been seen, only a gross shift can be told from one.
-        caution = 1 if start - past.start[0] > WEEK else 3
-        usual = past[past.calm | week_ago]
-        if not len(usual):
-            return []
-        level, spread, present = (
-            widen(each, len(counts)) for each in (usual.level, usual.spread, usual.present)
+        return cls(
+            windows=InputWindows.restore(state["blocks"]),
+            open_window=OpenWindow(
+                start=state["began"], samples=state["samples"], moments=state["sums"].copy()
+            ),
+            out_of_range=list(state["suspects"]),
+            change=Change.restore(state["change"]) if state["change"] else None,
         )
-        noise = np.maximum(LEVEL_MARGIN, 4 / np.sqrt(np.maximum(counts, 1)))
-        margin = noise * np.fmax(np.fmax.reduce(spread[-FEWEST_BLOCKS:]), block.spread[0])
-        margin += 1e-3 * np.abs(block.level[0]) + 1e-6  # a constant column has no spread to hide rounding
-        excess = np.fmax(
-            _excess(block.level[0], level) / margin,
-            _excess(block.present[0], np.nan_to_num(present)) / MISSING_MARGIN,
-        )
-        return [int(column) for column in np.argsort(-excess, kind="stable") if excess[column] > caution]
 
-    def _report(self, change: Change, moved: list[str], quiet: bool) -> Change:
-        now, during = float(self.blocks.end[-1]), self.blocks.start >= change.start
-        self.change = change = replace(
-            change, seen=now, columns=tuple(dict.fromkeys([*change.columns, *moved]))
-        )
-        lasted = now - change.start >= WEEK - 2 * HOUR and during.sum() >= FEWEST_BLOCKS
-        if not quiet and not lasted:
+    def _close_window(self, now: float) -> None:
+        """Judge the open window, and add it to the history."""
+        window = self.open_window.summary(end=now)
+        self.out_of_range = _columns_out_of_range(window, self.open_window.counts, self.windows)
+        self.open_window = self.open_window.following(start=now)
+
+        window = replace(window, in_baseline=np.array([not self.out_of_range]))
+        windows = InputWindows.concat([self.windows, window])[-MAX_WINDOWS:]
+        expired = int(windows.end.searchsorted(now - HISTORY_TIME))
+        spare = max(len(windows) - ALWAYS_KEPT_WINDOWS, 0)
+        self.windows = windows[min(expired, spare) :]
+
+    def _previous_start(self) -> float:
+        """The start of the first of the two windows that begin or end a shift."""
+        return float(self.windows.start[-2])
+
+    def _follow(self, change: Change, shifted: list[str], *, back_in_range: bool) -> Change:
+        """End the change once the inputs are back, or have stayed long enough to be the new normal."""
+        now = float(self.windows.end[-1])
+        columns = tuple(dict.fromkeys([*change.columns, *shifted]))
+        change = replace(change, observed_until=now, columns=columns)
+        during = self.windows.start >= change.start
+        settled = now - change.start >= SETTLE_TIME and during.sum() >= MIN_WINDOWS
+        if not settled and not back_in_range:
+            self.change = change
             return change
-        self.change, self.suspects = None, []
-        if lasted:
-            self.blocks = replace(self.blocks, calm=self.blocks.calm | during)
-        return replace(change, end=now if lasted else float(self.blocks.start[-2]), settled=bool(lasted))
+        self.change = None
+        self.out_of_range = []
+        if settled:
+            self.windows = replace(self.windows, in_baseline=self.windows.in_baseline | during)
+            return replace(change, end=now, settled=True)
+        return replace(change, end=self._previous_start())
 
 
-def _excess(value: np.ndarray, history: np.ndarray) -> np.ndarray:
-    """How far a value lies outside its history's range, widened so that a steady trend stays inside."""
+def _columns_out_of_range(window: InputWindows, counts: np.ndarray, history: InputWindows) -> list[int]:
+    """The inputs of one window that lie outside their baseline's range, the furthest first."""
+    if len(history) < MIN_WINDOWS:
+        return []
+    history_time = window.start[0] - history.start[0]
+    baseline = _baseline(history, window.start[0], window.end[0])
+    if history_time < DAY or not len(baseline):
+        return []
+    width = len(counts)
+    mean_excess = _excess(window.mean[0], widen(baseline.mean, width))
+    mean_margin = _mean_margin(window, counts, widen(baseline.std, width))
+    # An input that had not appeared yet was wholly missing.
+    present_excess = _excess(window.present_share[0], np.nan_to_num(widen(baseline.present_share, width)))
+    margins = np.fmax(mean_excess / mean_margin, present_excess / MISSING_MARGIN)
+    limit = 1 if history_time > WEEK else FIRST_WEEK_MARGINS
+    return [int(column) for column in np.argsort(-margins, kind="stable") if margins[column] > limit]
+
+
+def _baseline(history: InputWindows, start: float, end: float) -> InputWindows:
+    """The normal windows, which span the daily cycle, and those of a week ago: what recurs is seasonal."""
+    week_ago = (history.end > start - WEEK - HOUR) & (history.start < end - WEEK + HOUR)
+    return history[history.in_baseline | week_ago]
+
+
+def _mean_margin(window: InputWindows, counts: np.ndarray, baseline_std: np.ndarray) -> np.ndarray:
+    """How far each input's mean may lie outside its range."""
+    std = np.fmax(np.fmax.reduce(baseline_std[-MIN_WINDOWS:]), window.std[0])
+    deviations = np.maximum(MEAN_MARGIN, NOISE_MARGIN / np.sqrt(np.maximum(counts, 1)))
+    rounding = RELATIVE_ROUNDING * np.abs(window.mean[0]) + ABSOLUTE_ROUNDING
+    return deviations * std + rounding
+
+
+def _excess(values: np.ndarray, history: np.ndarray) -> np.ndarray:
+    """How far each value lies outside the widened range of its history; negative if inside."""
     low, high = np.fmin.reduce(history), np.fmax.reduce(history)
-    return np.maximum(low - value, value - high) - (high - low) / 4
+    return np.maximum(low - values, values - high) - (high - low) * TREND_MARGIN

@@ -1,22 +1,25 @@
-"""The monitor's figures as Prometheus metrics, worked out when they are scraped."""
+"""The monitor's rates, model and incidents as Prometheus metrics, worked out when they are scraped."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from stream_icll.monitor.cohorts import Cohorts
+from stream_icll.monitor.estimates import recent_rates
 from stream_icll.monitor.incidents import KINDS
 from stream_icll.monitor.monitor import Monitor
-from stream_icll.monitor.view import recent_rates
 
-RATES = {
+# Each gauge's name and help, by its key in `recent_rates` or in the model's summary.
+RATE_GAUGES = {
     "confirmed": ("confirmed_fraud_rate", "Recent fraud rate by labels, allowing for those still to come."),
     "expected": ("expected_fraud_rate", "Recent mean score."),
     "alert_rate": ("alert_rate", "Recent share of transactions that raised an alert."),
     "precision": ("precision", "Recent share of alerts that were fraud."),
     "recall": ("recall", "Recent share of frauds that raised an alert."),
 }
-MODEL = {
+MODEL_GAUGES = {
     "version": ("model_version", "Version of the model that is serving."),
     "window": ("window_examples", "Examples in the window at the last refresh."),
     "frauds": ("window_frauds", "Frauds in the window at the last refresh."),
@@ -24,37 +27,56 @@ MODEL = {
     "mixed_clusters": ("mixed_clusters", "Clusters that hold both classes."),
     "borderline_share": ("borderline_share", "Share of the window that reaches layer 2."),
 }
-LAYERS = {
+LAYER_GAUGES = {
     "rare_share": "Share of the rare class that a layer is given, before resampling.",
     "sampled_share": "Share of the rare class that a layer learns from, after resampling.",
 }
 
 
 class MonitorCollector(Collector):
-    def __init__(self, monitor: Callable[[], Monitor]) -> None:
-        self._monitor = monitor
+    """Reads a snapshot at each scrape. It is given a function, since a recovery replaces the monitor."""
+
+    def __init__(self, current_monitor: Callable[[], Monitor]) -> None:
+        self._current_monitor = current_monitor
 
     def collect(self) -> Iterator[Metric]:
-        monitor = self._monitor().snapshot()
-        rates, model = recent_rates(monitor), monitor.model or {}
-        for values, names in (rates, RATES), (model, MODEL):
-            for key, (name, text) in names.items():
-                yield GaugeMetricFamily(f"stream_icll_{name}", text, values.get(key))
-        for key, text in LAYERS.items():
-            layers = {layer["name"]: layer[key] for layer in model.get("layers", [])}
-            yield _by("layer", f"layer_{key}", text, layers)
-
-        caught = monitor.cohorts.caught_amount.sum()
-        money = {"caught": caught, "missed": monitor.cohorts.fraud_amount.sum() - caught}
-        yield _by("outcome", "fraud_amount", "Money in confirmed frauds, by whether they alerted.", money)
-        open_now = [incident.kind for incident in monitor.incidents if incident.end is None]
-        yield _by("kind", "open_incidents", "Incidents open now.", {k: open_now.count(k) for k in KINDS})
-        yield CounterMetricFamily("stream_icll_incidents", "Incidents opened.", monitor.casebook.opened)
+        monitor = self._current_monitor().snapshot()
+        model = monitor.model or {}
+        yield from _gauges(RATE_GAUGES, recent_rates(monitor))
+        yield from _gauges(MODEL_GAUGES, model)
+        yield from _layer_gauges(model.get("layers", []))
+        yield _money_gauge(monitor.cohorts)
+        yield from _incident_metrics(monitor)
 
 
-def _by(label: str, name: str, text: str, values: dict[str, float]) -> Metric:
-    family = GaugeMetricFamily(f"stream_icll_{name}", text, labels=[label])
-    for key, value in values.items():
+def _gauges(gauges: dict[str, tuple[str, str]], values: dict[str, Any]) -> Iterator[Metric]:
+    for key, (name, help_text) in gauges.items():
+        yield GaugeMetricFamily(f"stream_icll_{name}", help_text, values.get(key))
+
+
+def _layer_gauges(layers: list[dict[str, Any]]) -> Iterator[Metric]:
+    for key, help_text in LAYER_GAUGES.items():
+        by_layer = {layer["name"]: layer[key] for layer in layers}
+        yield _labelled_gauge(f"layer_{key}", help_text, "layer", by_layer)
+
+
+def _money_gauge(cohorts: Cohorts) -> Metric:
+    caught = cohorts.caught_amount.sum()
+    by_outcome = {"caught": caught, "missed": cohorts.fraud_amount.sum() - caught}
+    help_text = "Money in confirmed frauds, by whether they alerted."
+    return _labelled_gauge("fraud_amount", help_text, "outcome", by_outcome)
+
+
+def _incident_metrics(monitor: Monitor) -> Iterator[Metric]:
+    open_kinds = [incident.kind for incident in monitor.incidents if incident.end is None]
+    by_kind: dict[str, float] = {kind: open_kinds.count(kind) for kind in KINDS}
+    yield _labelled_gauge("open_incidents", "Incidents open now.", "kind", by_kind)
+    yield CounterMetricFamily("stream_icll_incidents", "Incidents opened.", monitor.tracker.opened)
+
+
+def _labelled_gauge(name: str, help_text: str, label: str, values: dict[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"stream_icll_{name}", help_text, labels=[label])
+    for label_value, value in values.items():
         if value is not None:
-            family.add_metric([key], value)
+            family.add_metric([label_value], value)
     return family

@@ -1,58 +1,60 @@
 """The monitor: the stream's history, the signals that watch it, and the incidents that they raise."""
 
+from dataclasses import replace
 from threading import Lock
 from typing import Any, Self
 
-import msgspec
 import numpy as np
 
-from stream_icll.columns import widen
 from stream_icll.durations import DAY, HOUR
 from stream_icll.model.delays import Delays
 from stream_icll.monitor.cohorts import Cohorts
-from stream_icll.monitor.feed import FeedWatch
-from stream_icll.monitor.incidents import Casebook, Incident
-from stream_icll.monitor.inputs import InputWatch
+from stream_icll.monitor.feed import LabelFeed
+from stream_icll.monitor.incidents import Incident, IncidentTracker
+from stream_icll.monitor.inputs import InputShiftDetector
 from stream_icll.monitor.observations import Probe, Scored, StatusChanges
-from stream_icll.monitor.rates import RateWatch
-from stream_icll.monitor.series import Series
+from stream_icll.monitor.pending import PendingBatch
+from stream_icll.monitor.rates import RateShiftDetector
+from stream_icll.monitor.series import RateSeries
 from stream_icll.schema.labels import Status
 from stream_icll.serialization import StateDict, pack, unpack
 
-# A check costs the same however little is new, so batches wait until there are this many rows or calls.
-CHECK_ROWS, CHECK_CALLS = 1_000, 48
-HURRIED_ROWS = 200  # while an alarm is near
-MOST_ALERTS = 50
-BARELY_REPORTED = 0.02
+# A check costs the same however little is new, so batches wait until there are this many rows.
+CHECK_ROWS = 1_000
+CHECK_ROWS_NEAR_ALARM = 200  # when waiting would delay an alarm
+CHECK_CALLS = 48  # or this many batches, so that a slow stream is checked too
+MOST_ALERTS = 50  # the latest, for the dashboard's list; they are part of the state
+MIN_REPORTED = 0.02  # a cohort with a smaller share of its frauds reported says next to nothing
 
 
 class Monitor:
-    """Deterministic: what it reports depends only on the calls made to it.
+    """Watches scores, labels and inputs for drift, and keeps the history that the dashboard shows.
 
+    It is deterministic: what it reports depends only on the calls made to it.
     One thread feeds it. Any other reads a `snapshot`.
     """
 
     def __init__(self) -> None:
         self.now: float | None = None
         self.delays = Delays.fixed(np.inf)
-        self.cohorts = Cohorts.starting([])
-        self.feed = FeedWatch()
-        self.inputs = InputWatch()
-        self.rates = {
-            "confirmed": RateWatch(["fraud_rise", "fraud_fall"]),
-            "expected": RateWatch(["expected_rise"]),
-            "precision": RateWatch(["precision_fall"]),
-        }
-        self.casebook = Casebook()
+        self.cohorts = Cohorts.starting_at([])
+        self.feed = LabelFeed()
+        self.inputs = InputShiftDetector()
+        self.confirmed_rate = RateShiftDetector(["fraud_rise", "fraud_fall"])
+        self.expected_rate = RateShiftDetector(["expected_rise"])
+        self.precision = RateShiftDetector(["precision_fall"])
+        self.tracker = IncidentTracker()
         self.alerts: list[dict[str, Any]] = []
         self.model: dict[str, Any] | None = None
-        self._waiting: list[tuple[Scored, StatusChanges, Probe]] = []
-        self._rows = self._calls = 0
+        self._pending: list[PendingBatch] = []
+        self._pending_rows = 0
+        self._pending_calls = 0  # not the list's length, since a state joins the batches into one
         self._lock = Lock()
 
     @property
     def incidents(self) -> list[Incident]:
-        return [case.incident() for case in self.casebook.cases]
+        """Open and ended ones, oldest first."""
+        return [group.incident() for group in self.tracker.groups]
 
     def observe(
         self, scored: Scored, outcomes: StatusChanges, probe: Probe, delays: Delays, now: float
@@ -65,101 +67,150 @@ class Monitor:
         if not rows or not -np.inf < now < np.inf:
             return []
         with self._lock:
-            self.now, self.delays = float(now), delays
-            self._waiting.append((scored, outcomes, probe))
-            self._rows += rows
-            self._calls += 1
-            wanted = HURRIED_ROWS if self.rates["confirmed"].suspicious else CHECK_ROWS
-            if self._rows < wanted and self._calls < CHECK_CALLS:
+            self.now = float(now)
+            self.delays = delays
+            self._pending.append(PendingBatch(scored, outcomes, probe))
+            self._pending_rows += rows
+            self._pending_calls += 1
+            if not self._check_is_due():
                 return []
-            return self._check(self._absorb(self.now), self.now)
+            batch = self._take_pending()
+            self._count(batch, self.now)
+            return self._check(batch.probe, self.now)
 
     def note_alerts(self, alerts: list[dict[str, Any]]) -> None:
+        """Keep the latest alerts, with their reasons, for the dashboard."""
         if alerts:
-            self.alerts = (self.alerts + unpack(pack(alerts[-MOST_ALERTS:])))[-MOST_ALERTS:]
+            self.alerts = (self.alerts + _plain_copy(alerts[-MOST_ALERTS:]))[-MOST_ALERTS:]
 
     def note_model(self, summary: dict[str, Any]) -> None:
-        self.model = unpack(pack(summary))
+        """Keep the summary of the model that is serving, for the dashboard and the metrics."""
+        self.model = _plain_copy(summary)
 
     def snapshot(self) -> Self:
         """A copy whose cohorts include the batches that are still waiting for a check."""
         copy = self.restore(self.state())
-        if copy._waiting and copy.now is not None:
-            copy._absorb(copy.now)
+        if copy._pending and copy.now is not None:
+            copy._count(copy._take_pending(), copy.now)
         return copy
 
     def state(self) -> StateDict:
+        """The keys, here and in each part's `state`, are the stored format: they outlive any name in the code."""
         with self._lock:
-            waiting = [_copied(part) for part in self._joined()] if self._waiting else None
             return {
                 "now": self.now,
-                "delays": _copied(self.delays),
-                "cohorts": _copied(self.cohorts),
-                "feed": msgspec.to_builtins(self.feed),
+                "delays": {"steps": self.delays.steps.copy(), "shares": self.delays.shares.copy()},
+                "cohorts": self.cohorts.state(),
+                "feed": self.feed.state(),
                 "inputs": self.inputs.state(),
-                "rates": msgspec.to_builtins(self.rates),
-                "casebook": msgspec.to_builtins(self.casebook),
-                "alerts": msgspec.to_builtins(self.alerts),
-                "model": msgspec.to_builtins(self.model),
-                "waiting": waiting,
-                "rows": self._rows,
-                "calls": self._calls,
+                "rates": {
+                    "confirmed": self.confirmed_rate.state(),
+                    "expected": self.expected_rate.state(),
+                    "precision": self.precision.state(),
+                },
+                "casebook": self.tracker.state(),
+                "alerts": _plain_copy(self.alerts),
+                "model": _plain_copy(self.model),
+                "waiting": PendingBatch.concat(self._pending).state() if self._pending else None,
+                "rows": self._pending_rows,
+                "calls": self._pending_calls,
             }
 
     @classmethod
     def restore(cls, state: StateDict) -> Self:
+        """Keys that are not known are ignored, at any depth."""
         monitor = cls()
-        monitor.now, monitor.alerts, monitor.model = state["now"], state["alerts"], state["model"]
-        monitor.delays = Delays(**state["delays"])
-        monitor.cohorts = Cohorts(**_copied(Cohorts(**state["cohorts"])))
-        monitor.feed = msgspec.convert(state["feed"], FeedWatch)
-        monitor.inputs = InputWatch.restore(state["inputs"])
-        monitor.rates = msgspec.convert(state["rates"], dict[str, RateWatch])
-        monitor.casebook = msgspec.convert(state["casebook"], Casebook)
+        monitor.now = state["now"]
+        monitor.delays = Delays(steps=state["delays"]["steps"], shares=state["delays"]["shares"])
+        monitor.cohorts = Cohorts.restore(state["cohorts"])
+        monitor.feed = LabelFeed.restore(state["feed"])
+        monitor.inputs = InputShiftDetector.restore(state["inputs"])
+        monitor.confirmed_rate = RateShiftDetector.restore(state["rates"]["confirmed"])
+        monitor.expected_rate = RateShiftDetector.restore(state["rates"]["expected"])
+        monitor.precision = RateShiftDetector.restore(state["rates"]["precision"])
+        monitor.tracker = IncidentTracker.restore(state["casebook"])
+        monitor.alerts = state["alerts"]
+        monitor.model = state["model"]
         if state["waiting"]:
-            scored, outcomes, probe = state["waiting"]
-            monitor._waiting = [(Scored(**scored), StatusChanges(**outcomes), Probe(**probe))]
-        monitor._rows, monitor._calls = state["rows"], state["calls"]
+            monitor._pending = [PendingBatch.restore(state["waiting"])]
+        monitor._pending_rows = state["rows"]
+        monitor._pending_calls = state["calls"]
         return monitor
 
-    def _joined(self) -> tuple[Scored, StatusChanges, Probe]:
-        scored, outcomes, probes = zip(*self._waiting, strict=True)
-        probes = tuple(probe for probe in probes if len(probe.time)) or probes[-1:]
-        columns = max((probe.columns for probe in probes), key=len)
-        values = np.concatenate([widen(probe.values, len(columns)) for probe in probes])
-        probe = Probe(np.concatenate([probe.time for probe in probes]), values, list(columns))
-        return Scored.concat(scored), StatusChanges.concat(outcomes), probe
+    def _check_is_due(self) -> bool:
+        enough_rows = CHECK_ROWS_NEAR_ALARM if self.confirmed_rate.near_alarm else CHECK_ROWS
+        return self._pending_rows >= enough_rows or self._pending_calls >= CHECK_CALLS
 
-    def _absorb(self, now: float) -> Probe:
-        scored, outcomes, probe = self._joined()
-        self._waiting, self._rows, self._calls = [], 0, 0
-        if len(self.cohorts) and self.cohorts.end[-1] > now + DAY:  # the clock had believed a stray date
-            self.cohorts, self.feed = self.cohorts[self.cohorts.end <= now], FeedWatch()
-        self.cohorts = self.cohorts.with_scored(scored, now)
-        self.cohorts.settle(outcomes)
-        self.feed.arrived(outcomes.label_time[outcomes.status != Status.MATURED], self.cohorts, now)
-        return probe
+    def _take_pending(self) -> PendingBatch:
+        batch = PendingBatch.concat(self._pending)
+        self._pending = []
+        self._pending_rows = 0
+        self._pending_calls = 0
+        return batch
+
+    def _count(self, batch: PendingBatch, now: float) -> None:
+        """Add transactions and labels to the history."""
+        self._forget_the_future(now)
+        changes = batch.status_changes
+        self.cohorts = self.cohorts.with_scored(batch.scored, now)
+        self.cohorts.count_status_changes(changes)
+        by_label = changes.status != Status.MATURED
+        self.feed.update(changes.label_time[by_label], self.cohorts, now)
+
+    def _forget_the_future(self, now: float) -> None:
+        """Drop what was counted while the clock believed a stray date."""
+        if len(self.cohorts) and self.cohorts.end[-1] > now + DAY:
+            self.cohorts = self.cohorts[self.cohorts.end <= now]
+            self.feed = LabelFeed()
 
     def _check(self, probe: Probe, now: float) -> list[Incident]:
-        cohorts = self.cohorts
-        least, most = self.feed.reported(cohorts, self.delays)
-        when = cohorts.start, cohorts.end, cohorts.rows
-        # A feed's first labels may be one burst, which tells nothing yet of how far ahead it runs.
-        steady = self.feed.running() >= min(HOUR, float(self.delays.quantile(0.5)))
-        labelled = slice(np.count_nonzero(most > BARELY_REPORTED) if steady else 0)
-        confirmed = Series(*when, cohorts.frauds, cohorts.rows - cohorts.void, least, most)[labelled]
-        precision = Series(*when, cohorts.caught, cohorts.alerts - cohorts.void_alerts, least, most)[labelled]
-        expected = Series(*when, cohorts.score, cohorts.trusted, *np.ones((2, len(cohorts))))
+        """Run every signal, and return the incidents that are worth a message."""
+        confirmed, precision = self._series_from_labels()
         changes = [
-            self.feed.check(cohorts, self.delays, now),
-            self.rates["confirmed"].check(confirmed),
+            self.feed.check(self.cohorts, self.delays, now),
+            self.confirmed_rate.check(confirmed),
             # A young model whose scores climb towards the confirmed rate is learning, and that is no news.
-            self.rates["expected"].check(expected, floor=self.rates["confirmed"].normal),
-            self.rates["precision"].check(precision),
+            self.expected_rate.check(self._series_from_scores(), floor=self.confirmed_rate.normal_rate),
+            self.precision.check(precision),
             self.inputs.check(probe, now),
         ]
-        return self.casebook.record([change for change in changes if change], now)
+        return self.tracker.record([change for change in changes if change], now)
+
+    def _series_from_labels(self) -> tuple[RateSeries, RateSeries]:
+        """The confirmed fraud rate and the precision, over the cohorts that labels can speak for."""
+        cohorts = self.cohorts
+        min_reported, max_reported = self.feed.reported_bounds(cohorts, self.delays)
+        confirmed = RateSeries(
+            start=cohorts.start,
+            end=cohorts.end,
+            rows=cohorts.rows,
+            events=cohorts.frauds,
+            trials=cohorts.rows - cohorts.void,
+            min_reported=min_reported,
+            max_reported=max_reported,
+        )
+        precision = replace(confirmed, events=cohorts.caught, trials=cohorts.alerts - cohorts.void_alerts)
+        # A feed's first labels may be one burst, which tells nothing yet of how far ahead it runs.
+        median_delay = float(self.delays.quantile(0.5))
+        feed_is_steady = self.feed.observed_time() >= min(HOUR, median_delay)
+        labelled = np.count_nonzero(max_reported > MIN_REPORTED) if feed_is_steady else 0
+        return confirmed[:labelled], precision[:labelled]
+
+    def _series_from_scores(self) -> RateSeries:
+        """The expected fraud rate, which is the mean score and so is fully known at once."""
+        cohorts = self.cohorts
+        fully_reported = np.ones(len(cohorts))
+        return RateSeries(
+            start=cohorts.start,
+            end=cohorts.end,
+            rows=cohorts.rows,
+            events=cohorts.score_sum,
+            trials=cohorts.warm_rows,
+            min_reported=fully_reported,
+            max_reported=fully_reported,
+        )
 
 
-def _copied(table: Any) -> StateDict:
-    return {name: column.copy() for name, column in vars(table).items()}
+def _plain_copy(value: Any) -> Any:
+    """A deep copy as it would come back from storage, with Python's numbers in place of numpy's."""
+    return unpack(pack(value))

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from threading import Lock
 from typing import Literal
 
@@ -39,74 +40,101 @@ GAUGES = {
 }
 
 Health = Literal["starting", "stuck", "no_broker", "not_ready", "ok"]
-STUCK_AFTER = 60.0
-STALLED_AFTER = 5.0  # seconds in one turn of the loop, which scores nothing new meanwhile
-SAMPLE_SECONDS, MOST_SAMPLES = 2.0, 1_800
-SAMPLE = ("time", "throughput", "lag", "latency", "worst_latency")
+# Seconds in one turn of the loop, which scores nothing new meanwhile.
+STALLED_AFTER = 5.0  # not ready: far longer than a step should take
+STUCK_AFTER = 60.0  # not alive: long, since a failed liveness probe gets the process restarted
+
+# The dashboard's history of speed.
+SAMPLE_SECONDS = 2.0  # short enough for the charts to look live
+MAX_SAMPLES = 1_800  # an hour's worth
+SAMPLE_COLUMNS = ("time", "throughput", "lag", "latency", "worst_latency")
+
+# In seconds. The rule ScoringSlow in deploy/alerts.yml is exact only with a bound at 1.
 LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
+@dataclass
+class _SampleInterval:
+    """The steps since the last sample of speed."""
+
+    start: float
+    rows: int = 0
+    latency_sum: float = 0.0  # over rows
+    worst_latency: float = 0.0
+
+    def add(self, rows: int, latency: float) -> None:
+        self.rows += rows
+        self.latency_sum += rows * latency
+        self.worst_latency = max(self.worst_latency, latency)
+
+    def sample(self, end: float, lag: int) -> list[float]:
+        """The values of `SAMPLE_COLUMNS`."""
+        throughput = self.rows / (end - self.start)
+        mean_latency = self.latency_sum / self.rows if self.rows else np.nan
+        worst_latency = self.worst_latency if self.rows else np.nan
+        return [time.time(), throughput, lag, mean_latency, worst_latency]
+
+
 class ServiceMetrics:
-    """The service loop writes; any thread may read."""
+    """Counters, gauges, speed and health, for Prometheus, the probes and the dashboard.
+
+    The service loop writes; any thread may read.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.counts = dict.fromkeys(EVENTS, 0)
+        self.values: dict[str, float] = {}  # of the gauges that have been set
+        self._clock = clock
+        self._last_beat: float | None = None
+        self._broker_ok = False
+        self._ready = False
+        self._lag = 0
+        self._interval = _SampleInterval(start=clock())
+        self._history: deque[list[float]] = deque(maxlen=MAX_SAMPLES)
+        self._history_lock = Lock()
+
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self._clock = clock
-        self._counters = {
-            name: Counter(f"stream_icll_{name}", text, registry=self.registry)
-            for name, text in EVENTS.items()
-        }
-        self._gauges = {name: self._gauge(name, text) for name, text in GAUGES.items()}
+        self._counters = {name: self._new_counter(name, help_text) for name, help_text in EVENTS.items()}
+        self._gauges = {name: self._new_gauge(name, help_text) for name, help_text in GAUGES.items()}
         self._latency = Histogram(
             "stream_icll_latency_seconds",
             "From receiving a batch to sending its scores.",
             buckets=LATENCY_BUCKETS,
             registry=self.registry,
         )
-        self._beaten: float | None = None
-        self._broker_ok = self._ready = False
-        self._lag = 0
-        for name, text, read in [
-            ("lag", "Messages waiting to be read.", lambda: self._lag),
-            ("broker_up", "1 while the broker answers.", lambda: self._broker_ok),
-            ("ready", "1 while /readyz succeeds.", lambda: self.health() == "ok"),
-            ("loop_age_seconds", "Time since the service loop last turned.", self._loop_age),
-        ]:
-            self._gauge(name, text).set_function(read)
-        self.counts = dict.fromkeys(EVENTS, 0)
-        self.values: dict[str, float] = {}
-        self._lock = Lock()
-        self._history: deque[list[float]] = deque(maxlen=MOST_SAMPLES)
-        self._sampled = clock()
-        self._rows, self._waited, self._worst = 0, 0.0, 0.0
+        self._register_loop_gauges()
 
     def count(self, name: str, n: int = 1) -> None:
+        """Count events of one of the kinds in `EVENTS`."""
         self._counters[name].inc(n)
         self.counts[name] += int(n)
 
     def gauge(self, name: str, value: float) -> None:
+        """Set one of `GAUGES`."""
         self._gauges[name].set(value)
         self.values[name] = float(value)
 
     def step(self, rows: int, latency_seconds: float) -> None:
+        """Record a step that scored this many transactions."""
         if rows:
             self._latency.observe(latency_seconds)
-            self._rows += rows
-            self._waited += rows * latency_seconds
-            self._worst = max(self._worst, latency_seconds)
+            self._interval.add(rows, latency_seconds)
 
     def beat(self, *, broker_ok: bool, ready: bool, lag: int) -> None:
-        self._broker_ok, self._ready, self._lag = broker_ok, ready, lag
-        self._beaten = now = self._clock()
-        if now - self._sampled >= SAMPLE_SECONDS:
-            latency = [self._waited / self._rows, self._worst] if self._rows else [np.nan, np.nan]
-            with self._lock:
-                self._history.append([time.time(), self._rows / (now - self._sampled), lag, *latency])
-            self._sampled, self._rows, self._waited, self._worst = now, 0, 0.0, 0.0
+        """The loop's heartbeat, due at every turn. It also takes the samples of speed."""
+        now = self._clock()
+        self._broker_ok = broker_ok
+        self._ready = ready
+        self._lag = lag
+        self._last_beat = now
+        if now - self._interval.start >= SAMPLE_SECONDS:
+            with self._history_lock:
+                self._history.append(self._interval.sample(now, lag))
+            self._interval = _SampleInterval(start=now)
 
     def health(self) -> Health:
-        if self._beaten is None:
+        if self._last_beat is None:
             return "starting"
         if self._loop_age() > STUCK_AFTER:
             return "stuck"
@@ -115,23 +143,36 @@ class ServiceMetrics:
         return "ok" if self._ready and self._loop_age() <= STALLED_AFTER else "not_ready"
 
     def history(self) -> np.ndarray:
-        """One row per sample, with the columns named in `SAMPLE`."""
-        with self._lock:
-            return np.array(self._history, float).reshape(-1, len(SAMPLE))
+        """One row per sample, with the columns named in `SAMPLE_COLUMNS`."""
+        with self._history_lock:
+            return np.array(self._history, float).reshape(-1, len(SAMPLE_COLUMNS))
 
     def state(self) -> StateDict:
         """Counters are left out: Prometheus expects them to restart from zero."""
         return {"history": self.history()}
 
     def resume(self, state: StateDict) -> None:
-        """Take up an earlier process's history, for vitals that are already being served."""
-        with self._lock:
-            first = self._history[0][0] if self._history else np.inf
-            earlier = [sample for sample in state["history"].tolist() if sample[0] < first]
-            self._history = deque([*earlier, *self._history], MOST_SAMPLES)
+        """Put an earlier process's history before this one's, which may already have begun."""
+        with self._history_lock:
+            first_time = self._history[0][0] if self._history else np.inf
+            earlier = [sample for sample in state["history"].tolist() if sample[0] < first_time]
+            self._history = deque([*earlier, *self._history], MAX_SAMPLES)
 
-    def _gauge(self, name: str, text: str) -> Gauge:
-        return Gauge(f"stream_icll_{name}", text, registry=self.registry)
+    def _register_loop_gauges(self) -> None:
+        """These are read at each scrape, so that they stay true while the loop is stuck."""
+        for name, help_text, read in [
+            ("lag", "Messages waiting to be read.", lambda: self._lag),
+            ("broker_up", "1 while the broker answers.", lambda: self._broker_ok),
+            ("ready", "1 while /readyz succeeds.", lambda: self.health() == "ok"),
+            ("loop_age_seconds", "Time since the service loop last turned.", self._loop_age),
+        ]:
+            self._new_gauge(name, help_text).set_function(read)
+
+    def _new_counter(self, name: str, help_text: str) -> Counter:
+        return Counter(f"stream_icll_{name}", help_text, registry=self.registry)
+
+    def _new_gauge(self, name: str, help_text: str) -> Gauge:
+        return Gauge(f"stream_icll_{name}", help_text, registry=self.registry)
 
     def _loop_age(self) -> float:
-        return 0.0 if self._beaten is None else self._clock() - self._beaten
+        return 0.0 if self._last_beat is None else self._clock() - self._last_beat

@@ -1,140 +1,119 @@
-"""What the dashboard, the report and the metrics show, as data ready for JSON."""
+"""What the dashboard and the report show, as data ready for JSON. The pages' scripts read these keys."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 import numpy as np
-from scipy.special import gammaincinv
 
 from stream_icll.durations import DAY, HOUR, MINUTE
 from stream_icll.monitor.cohorts import Cohorts
+from stream_icll.monitor.estimates import RateCounts, recent_rates
 from stream_icll.monitor.monitor import Monitor
-from stream_icll.monitor.series import tails
-from stream_icll.monitor.service_metrics import SAMPLE, SAMPLE_SECONDS, ServiceMetrics
+from stream_icll.monitor.service_metrics import SAMPLE_COLUMNS, SAMPLE_SECONDS, ServiceMetrics
 
-MOST_POINTS = 120
-WIDTHS = [1, 5, 15, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR]
-WIDTHS += [days * DAY for days in (1, 2, 7, 14, 30, 91, 365)]
-RECENT_FRAUDS = 100  # behind each headline rate, which is then good to about a fifth
-TOO_EARLY = 0.1  # with a smaller share of frauds reported, a rate is mostly guesswork
+# A chart has fewer, steadier points where frauds are few.
+FRAUDS_PER_POINT = 15  # for a standard error of about a quarter
+MIN_POINTS = 24  # fewer would show no shape
+MAX_POINTS = 120  # keeps the JSON small, since the page polls for it
+# Round lengths of time for a point to cover.
+POINT_WIDTHS = [
+    *(1, 5, 15),
+    *(minutes * MINUTE for minutes in (1, 5, 15)),
+    *(hours * HOUR for hours in (1, 3, 6, 12)),
+    *(days * DAY for days in (1, 2, 7, 14, 30, 91, 365)),
+]
+DECIMALS = 7  # keeps the JSON small, and a rate of one in 100,000 still has three digits
 
+# The earliest rows are left off a chart, so that a few stray dates do not stretch its axis.
+STRAY_ROWS = 20
+STRAY_PERCENT = 1  # where that is fewer, so that a short stream is still drawn
 
-@dataclass
-class Labelled(Cohorts):
-    """Cohorts with their denominators scaled down to the share of frauds reported so far."""
+# A line is broken where nothing was recorded for well over the usual spacing.
+PAUSE_IN_POINTS = 3
+OUTAGE_IN_SAMPLES = 10
 
-    shown_rows: np.ndarray
-    shown_alerts: np.ndarray
-
-    def rates(self) -> dict[str, np.ndarray]:
-        shown = np.where(self.shown_rows > TOO_EARLY * (self.rows - self.void), self.shown_rows, 0)
-        frauds, judged = np.maximum(self.frauds, 0), (shown > 0) & (self.trusted > 0)
-        return {
-            "confirmed": _share(frauds, shown),
-            # The 95% Jeffreys interval of a Poisson count.
-            "low": _share(gammaincinv(frauds + 0.5, 0.025) * (frauds > 0), shown),
-            "high": _share(gammaincinv(frauds + 0.5, 0.975), shown),
-            "expected": _share(self.score, self.trusted),
-            "alert_rate": _share(self.alerts, self.rows),
-            "precision": _share(self.caught, self.shown_alerts * judged),
-            "recall": _share(self.caught, frauds * judged),
-        }
-
-
-def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return np.clip(part / np.where(whole > 0, whole, np.nan), 0, 1)
-
-
-def _labelled(monitor: Monitor) -> Labelled:
-    cohorts = monitor.cohorts
-    share = np.mean(monitor.feed.reported(cohorts, monitor.delays), axis=0)
-    return Labelled.of(
-        cohorts,
-        shown_rows=share * (cohorts.rows - cohorts.void),
-        shown_alerts=share * (cohorts.alerts - cohorts.void_alerts),
-    )
-
-
-def recent_rates(monitor: Monitor) -> dict[str, float]:
-    """The rates over the latest transactions that hold enough frauds to tell; NaN where unknown."""
-    cohorts = _labelled(monitor)
-
-    def latest(frauds: np.ndarray, *names: str) -> dict[str, float]:
-        if not len(cohorts):
-            return dict.fromkeys(names, np.nan)
-        first = max(np.count_nonzero(tails(frauds) >= RECENT_FRAUDS) - 1, 0)
-        part = cohorts[first:]
-        if frauds is cohorts.frauds:  # leave out the rows that labels cannot speak for yet
-            part = part[: max(np.count_nonzero(part.shown_rows > TOO_EARLY * part.rows), 1)]
-        rates = part.merged(np.array([0])).rates()
-        return {name: float(rates[name][0]) for name in names}
-
-    by_labels = latest(cohorts.frauds, "confirmed", "low", "high", "precision", "recall")
-    return by_labels | latest(cohorts.score, "expected", "alert_rate")
+# Times from 1979 to 2286 are taken for dates. Plain numbers count from the stream's own start.
+EARLIEST_DATE = 3e8
+LATEST_DATE = 1e10
 
 
 def stream_view(monitor: Monitor, span: float = np.inf) -> dict[str, Any]:
     """Describe a snapshot, with charts of the last `span` seconds."""
-    cohorts = _labelled(monitor)
-    sums = ("rows", "alerts", "frauds", "caught", "fraud_amount", "caught_amount")
+    cohorts = monitor.cohorts
     return {
         "now": monitor.now,
-        # Plain numbers count from the stream's own start; dates are decades after 1970.
-        "dated": monitor.now is not None and 3e8 < monitor.now < 1e10,
-        "totals": {name: float(getattr(cohorts, name).sum()) for name in sums},
+        "dated": monitor.now is not None and EARLIEST_DATE < monitor.now < LATEST_DATE,
+        "totals": {
+            "rows": float(cohorts.rows.sum()),
+            "alerts": float(cohorts.alerts.sum()),
+            "frauds": float(cohorts.frauds.sum()),
+            "caught": float(cohorts.caught.sum()),
+            "fraud_amount": float(cohorts.fraud_amount.sum()),
+            "caught_amount": float(cohorts.caught_amount.sum()),
+        },
         "recent": recent_rates(monitor),
-        "timeline": _timeline(cohorts, span) if len(cohorts) else None,
+        "timeline": _timeline(monitor, span) if len(cohorts) else None,
         "incidents": msgspec.to_builtins(monitor.incidents[::-1]),
         "alerts": monitor.alerts[::-1],
         "model": monitor.model,
     }
 
 
-def _timeline(cohorts: Labelled, span: float) -> dict[str, Any]:
-    # A few stray dates must not stretch the axis.
-    cohorts = cohorts[cohorts.rows.cumsum() >= min(cohorts.rows.sum() / 100, 20)]
-    cohorts = cohorts[cohorts.end >= cohorts.end[-1] - span]
-    # Fewer, steadier points where frauds are few.
-    points = np.clip(max(cohorts.frauds.sum(), cohorts.score.sum()) / 15, 24, MOST_POINTS)
-    finest = max((cohorts.end[-1] - cohorts.start[0]) / points, np.median(cohorts.end - cohorts.start))
-    width = next((width for width in WIDTHS if width >= finest), finest)
-    slots = (cohorts.start + cohorts.end) / 2 // width
-    firsts = np.flatnonzero(np.diff(slots, prepend=-np.inf))
-    shown = cohorts.merged(firsts)
-    pooled = _pooled(shown).rates()
-    lines = shown.rates()
-    lines |= {
-        name: np.where(np.isnan(lines["confirmed"]), np.nan, pooled[name]) for name in ("precision", "recall")
-    }
-    lines |= {
-        "caught_amount": shown.caught_amount.cumsum(),
-        "missed_amount": (shown.fraud_amount - shown.caught_amount).cumsum(),
-    }
-    pauses = np.flatnonzero(shown.start[1:] - shown.end[:-1] > 3 * width) + 1
-    return _with_gaps((shown.start + shown.end) / 2, lines, pauses) | {"width": float(width)}
-
-
-def _pooled(points: Labelled) -> Labelled:
-    """Add up to four earlier points to each that has few frauds, whose ratios would be mostly noise."""
-    sums = {name: np.append(0, column.cumsum()) for name, column in vars(points).items()}
-    last = np.arange(1, len(points) + 1)
-    first = np.clip(sums["frauds"].searchsorted(sums["frauds"][1:] - RECENT_FRAUDS) - 1, last - 5, last - 1)
-    return Labelled(**{name: total[last] - total[first.clip(0)] for name, total in sums.items()})
-
-
-def process_view(vitals: ServiceMetrics) -> dict[str, Any]:
-    time, *lines = vitals.history().T
-    outages = np.flatnonzero(np.diff(time) > 10 * SAMPLE_SECONDS) + 1
+def process_view(service_metrics: ServiceMetrics) -> dict[str, Any]:
+    """Describe this process: its health, its counts, and its speed over time."""
+    lines = dict(zip(SAMPLE_COLUMNS, service_metrics.history().T, strict=True))
+    time = lines.pop("time")
+    outages = np.flatnonzero(np.diff(time) > OUTAGE_IN_SAMPLES * SAMPLE_SECONDS) + 1
     return {
-        "health": vitals.health(),
-        "counts": dict(vitals.counts),
-        "gauges": dict(vitals.values),
-        "timeline": _with_gaps(time, dict(zip(SAMPLE[1:], lines, strict=True)), outages),
+        "health": service_metrics.health(),
+        "counts": dict(service_metrics.counts),
+        "gauges": dict(service_metrics.values),
+        "timeline": _with_gaps(time, lines, outages),
     }
+
+
+def _timeline(monitor: Monitor, span: float) -> dict[str, Any]:
+    """The rates and the money over time, with cohorts merged into points of one width."""
+    charted = _charted_cohorts(monitor.cohorts, span)
+    cohorts = monitor.cohorts[charted]
+    width = _point_width(cohorts)
+    point_of_cohort = (cohorts.start + cohorts.end) / 2 // width
+    firsts = np.flatnonzero(np.diff(point_of_cohort, prepend=-np.inf))
+    points = cohorts.merged(firsts)
+
+    lines = _rate_lines(RateCounts.by_cohort(monitor)[charted].merged(firsts))
+    lines["caught_amount"] = points.caught_amount.cumsum()
+    lines["missed_amount"] = (points.fraud_amount - points.caught_amount).cumsum()
+    pauses = np.flatnonzero(points.start[1:] - points.end[:-1] > PAUSE_IN_POINTS * width) + 1
+    return _with_gaps((points.start + points.end) / 2, lines, pauses) | {"width": float(width)}
+
+
+def _charted_cohorts(cohorts: Cohorts, span: float) -> np.ndarray:
+    """A mask of the cohorts of the last `span` seconds, without the first few rows' stray dates."""
+    stray_rows = min(cohorts.rows.sum() * STRAY_PERCENT / 100, STRAY_ROWS)
+    return (cohorts.rows.cumsum() >= stray_rows) & (cohorts.end >= cohorts.end[-1] - span)
+
+
+def _point_width(cohorts: Cohorts) -> float:
+    """The shortest round width that gives steady points and is no finer than the cohorts."""
+    frauds = max(cohorts.frauds.sum(), cohorts.score_sum.sum())
+    points = np.clip(frauds / FRAUDS_PER_POINT, MIN_POINTS, MAX_POINTS)
+    finest = max((cohorts.end[-1] - cohorts.start[0]) / points, np.median(cohorts.end - cohorts.start))
+    return next((width for width in POINT_WIDTHS if width >= finest), finest)
+
+
+def _rate_lines(counts: RateCounts) -> dict[str, np.ndarray]:
+    """Precision and recall are pooled with earlier points, but only where a point has labels of its own."""
+    lines = counts.rates()
+    pooled = counts.pooled().rates()
+    unlabelled = np.isnan(lines["confirmed"])
+    for name in ("precision", "recall"):
+        lines[name] = np.where(unlabelled, np.nan, pooled[name])
+    return lines
 
 
 def _with_gaps(time: np.ndarray, lines: dict[str, np.ndarray], gaps: np.ndarray) -> dict[str, Any]:
     """Break the lines before each of `gaps` with a NaN, which JSON carries as null."""
-    broken = {name: np.insert(line, gaps, np.nan).round(7).tolist() for name, line in lines.items()}
-    return broken | {"time": np.insert(time, gaps, (time[gaps - 1] + time[gaps]) / 2).tolist()}
+    broken = {name: np.insert(line, gaps, np.nan).round(DECIMALS).tolist() for name, line in lines.items()}
+    gap_times = (time[gaps - 1] + time[gaps]) / 2
+    return broken | {"time": np.insert(time, gaps, gap_times).tolist()}

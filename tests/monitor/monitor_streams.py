@@ -10,6 +10,8 @@ from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.observations import Probe, Scored, StatusChanges
 from stream_icll.schema.labels import Status
 
+PROBE_EVERY = 8  # rows
+
 
 def days(count, rows_a_day=10_000):
     return np.arange(int(count * rows_a_day)) * (DAY / rows_a_day)
@@ -21,10 +23,12 @@ def between(time, first, last=np.inf):
 
 @dataclass
 class Stream:
+    """Scored transactions with their truth, to be fed to a monitor in batches."""
+
     scored: Scored
     amount: np.ndarray
     fraud: np.ndarray
-    known: np.ndarray  # infinite for a label that never comes
+    label_time: np.ndarray  # infinite for a label that never comes
     delays: Delays
     inputs: dict = field(default_factory=dict)
 
@@ -39,26 +43,31 @@ class Stream:
         scored = Scored(time, np.where(alert, 0.85, 0.002), alert, np.zeros(rows, bool))
         delay = np.broadcast_to(delay, rows)
         steps = np.quantile(delay, np.linspace(0.0025, 0.9975, 200))
-        known = np.where(fraud | (not fraud_only), time + delay, np.inf)
-        return cls(scored, amount, fraud, known, Delays(steps - 1e-3, np.linspace(0.005, 1, 200)))
+        label_time = np.where(fraud | (not fraud_only), time + delay, np.inf)
+        return cls(scored, amount, fraud, label_time, Delays(steps - 1e-3, np.linspace(0.005, 1, 200)))
 
     def batches(self, size=1_000):
-        time, order = self.scored.time, np.argsort(self.known, kind="stable")
-        known, told = self.known[order], 0
+        """The arguments of each call to `Monitor.observe`."""
+        time = self.scored.time
+        order = np.argsort(self.label_time, kind="stable")
+        label_times = self.label_time[order]
+        delivered = 0
         values = np.array(list(self.inputs.values()), np.float32).reshape(len(self.inputs), len(time)).T
         for first in range(0, len(time), size):
             scored = self.scored[first : first + size]
             now = scored.time[-1]
-            rows = order[told : (told := max(told, known.searchsorted(now, "right")))]
+            due = max(delivered, label_times.searchsorted(now, "right"))
+            rows = order[delivered:due]
+            delivered = due
             waiting = np.full(len(rows), Status.WAITING, np.int8)
             outcomes = StatusChanges.of(
                 self.scored[rows],
                 amount=self.amount[rows],
-                label_time=self.known[rows],
+                label_time=self.label_time[rows],
                 previous=waiting,
                 status=self.fraud[rows].astype(np.int8),
             )
-            sample = slice(first + -first % 8, first + size, 8)
+            sample = slice(first + -first % PROBE_EVERY, first + size, PROBE_EVERY)
             yield scored, outcomes, Probe(time[sample], values[sample], list(self.inputs)), self.delays, now
 
     def watch(self, size=1_000):

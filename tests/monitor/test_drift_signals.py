@@ -84,7 +84,8 @@ def test_weekends_are_learned():
 
 
 def clumps(seed):
-    rng, fraud = np.random.default_rng(seed), np.zeros(len(TIME), bool)
+    rng = np.random.default_rng(seed)
+    fraud = np.zeros(len(TIME), bool)
     for first in np.flatnonzero(rng.random(len(TIME) - 300) < 0.001):
         fraud[first + rng.integers(0, 300, rng.geometric(0.2))] = True
     return Stream.of(TIME, None, fraud=fraud, recall=0.8)
@@ -95,7 +96,8 @@ def test_fraud_in_clumps_of_five_is_as_quiet_as_any():
 
 
 def test_labels_in_a_daily_file_raise_only_the_real_wave():
-    rate, delay = 0.01 * (1 + between(TIME, 30, 38)), (TIME // DAY + 3) * DAY - TIME
+    rate = 0.01 * (1 + between(TIME, 30, 38))
+    delay = (TIME // DAY + 3) * DAY - TIME
     [incident] = incidents(Stream.of(TIME, rate, delay=delay, fraud_only=True))
     assert (incident.start, incident.end) == pytest.approx((30 * DAY, 38 * DAY), abs=DAY)
 
@@ -123,7 +125,7 @@ def test_a_pause_is_no_incident_and_blinds_nothing(day, pause):
 @pytest.mark.parametrize("backlog", [44 * DAY, np.inf], ids=["held back", "lost"])
 def test_a_silent_feed_is_one_incident(backlog):
     stream = Stream.of(days(60), 0.005, delay=7 * DAY, fraud_only=True, recall=0.8)
-    stream.known[between(stream.known, 40, 44)] = backlog
+    stream.label_time[between(stream.label_time, 40, 44)] = backlog
     [incident] = incidents(stream)
     assert (incident.kind, incident.about_fraud) == ("labels_stopped", False)
     assert (incident.start, incident.end) == pytest.approx((40 * DAY, 44 * DAY), abs=DAY / 4)
@@ -148,7 +150,9 @@ def test_a_young_model_climbing_to_the_true_rate_is_no_incident():
 
 
 def test_an_input_shift_names_only_the_columns_that_moved():
-    rng, rows, broken = np.random.default_rng(0), len(TIME), between(TIME, 30, 33)
+    rng = np.random.default_rng(0)
+    rows = len(TIME)
+    broken = between(TIME, 30, 33)
     stream = Stream.of(TIME, 0)
     stream.inputs = {
         "amount": rng.lognormal(3, 1, rows) * np.where(broken, 100, 1),

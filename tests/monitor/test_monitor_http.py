@@ -20,8 +20,8 @@ from stream_icll.web.server import ASSETS, serve_http
 @pytest.fixture
 def service():
     service = SimpleNamespace(now=0.0, monitor=Monitor())
-    service.vitals = ServiceMetrics(clock=lambda: service.now)
-    with serve_http("127.0.0.1:0", lambda: service.monitor, service.vitals) as url:
+    service.metrics = ServiceMetrics(clock=lambda: service.now)
+    with serve_http("127.0.0.1:0", lambda: service.monitor, service.metrics) as url:
         service.address = url.removeprefix("http://")
         yield service
 
@@ -49,11 +49,11 @@ def test_probes_follow_the_loop_and_the_broker(service):
         return ask(service, "/healthz").status, ask(service, "/readyz").status, ask(service, "/readyz").text
 
     assert probes() == (200, 503, "starting\n")
-    service.vitals.beat(broker_ok=True, ready=False, lag=0)
+    service.metrics.beat(broker_ok=True, ready=False, lag=0)
     assert probes() == (200, 503, "not_ready\n")
-    service.vitals.beat(broker_ok=False, ready=True, lag=0)
+    service.metrics.beat(broker_ok=False, ready=True, lag=0)
     assert probes() == (200, 503, "no_broker\n")
-    service.vitals.beat(broker_ok=True, ready=True, lag=0)
+    service.metrics.beat(broker_ok=True, ready=True, lag=0)
     assert probes() == (200, 200, "ok\n")
     service.now += 61
     assert probes() == (503, 503, "stuck\n")
@@ -64,9 +64,9 @@ def test_metrics_start_at_zero_and_then_tell_the_story(service):
     assert all(metrics(service)[f"{name}_total"] == 0 for name in EVENTS)
     service.monitor, _ = Stream.of(days(10), np.where(between(days(10), 8), 0.02, 0.005), recall=0.8).watch()
     service.monitor.note_model(model())
-    service.vitals.count("dead_letters", 3)
-    service.vitals.gauge("threshold", 0.4)
-    service.vitals.step(100, 0.02)
+    service.metrics.count("dead_letters", 3)
+    service.metrics.gauge("threshold", 0.4)
+    service.metrics.step(100, 0.02)
     seen = metrics(service)
     assert (seen["dead_letters_total"], seen["threshold"], seen["latency_seconds_sum"]) == (3, 0.4, 0.02)
     assert (seen["open_incidents fraud_rise"], seen["open_incidents input_shift"]) == (1, 0)
@@ -75,11 +75,12 @@ def test_metrics_start_at_zero_and_then_tell_the_story(service):
 
 
 def test_throughput_history_survives_a_restart(service):
-    service.vitals.step(300, 0.01)
-    service.vitals.step(100, 0.05)
+    service.metrics.step(300, 0.01)
+    service.metrics.step(100, 0.05)
     service.now += 2
-    service.vitals.beat(broker_ok=True, ready=True, lag=7)
-    (restarted := ServiceMetrics()).resume(unpack(pack(service.vitals.state())))
+    service.metrics.beat(broker_ok=True, ready=True, lag=7)
+    restarted = ServiceMetrics()
+    restarted.resume(unpack(pack(service.metrics.state())))
     [sample] = restarted.history()
     assert sample[1:] == pytest.approx([200, 7, 0.02, 0.05])
 
@@ -87,7 +88,8 @@ def test_throughput_history_survives_a_restart(service):
 def test_reading_is_safe_while_the_loop_writes(service):
     batches = Stream.of(days(20), 0.005, recall=0.8).batches(50)
     with ThreadPoolExecutor(1) as pool:
-        loop, rows = pool.submit(lambda: [service.monitor.observe(*batch) for batch in batches]), []
+        loop = pool.submit(lambda: [service.monitor.observe(*batch) for batch in batches])
+        rows = []
         while not loop.done():
             rows.append(json.loads(ask(service, "/api/dashboard").text)["stream"]["totals"]["rows"])
         loop.result()

@@ -7,7 +7,7 @@ from monitor_streams import Stream, alert, between, days, model
 
 from stream_icll.durations import DAY
 from stream_icll.model.delays import Delays
-from stream_icll.monitor.cohorts import MOST_COHORTS
+from stream_icll.monitor.cohorts import MAX_COHORTS
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.observations import Probe, StatusChanges
 from stream_icll.monitor.view import stream_view
@@ -38,12 +38,15 @@ def test_restarts_and_readers_change_nothing(seed, size):
     wave = between(time, 12, 15)
     stream = Stream.of(time, np.where(wave, 0.02, 0.005), seed=seed, delay=DAY, recall=0.8)
     stream.inputs = {"amount": stream.amount * (1 + 4 * wave)}
-    steady, restarted, rng, messages = Monitor(), Monitor(), np.random.default_rng(seed), []
+    steady, restarted = Monitor(), Monitor()
+    rng = np.random.default_rng(seed)
+    messages = []
     for monitor in steady, restarted:
         monitor.note_alerts([alert()])
         monitor.note_model(model())
     for batch in stream.batches(size):
-        messages += (sent := steady.observe(*batch))
+        sent = steady.observe(*batch)
+        messages += sent
         assert restarted.observe(*batch) == sent
         if rng.random() < 0.1:
             view(restarted)
@@ -53,11 +56,13 @@ def test_restarts_and_readers_change_nothing(seed, size):
 
 
 def test_a_state_is_a_copy():
-    monitor, batches = Monitor(), Stream.of(days(4), 0.01, recall=0.8).batches(300)
+    monitor = Monitor()
+    batches = Stream.of(days(4), 0.01, recall=0.8).batches(300)
     for _ in range(50):
         monitor.observe(*next(batches))
     state = monitor.state()
-    packed, restored = pack(state), Monitor.restore(state)
+    packed = pack(state)
+    restored = Monitor.restore(state)
     for batch in batches:
         monitor.observe(*batch)
         restored.observe(*batch)
@@ -69,7 +74,7 @@ def test_memory_is_bounded_and_no_row_is_lost():
     stream.inputs = {"amount": stream.amount}
     monitor, _ = stream.watch(4_096)
     monitor.note_alerts([alert(str(i)) for i in range(1_000)])
-    assert len(monitor.cohorts) <= MOST_COHORTS
+    assert len(monitor.cohorts) <= MAX_COHORTS
     assert len(pack(monitor.state())) < 250_000
     assert view(monitor)["totals"]["rows"] == len(stream.fraud)
     assert view(monitor)["totals"]["frauds"] == stream.fraud.sum()
@@ -80,7 +85,9 @@ def test_memory_is_bounded_and_no_row_is_lost():
 def test_labels_find_their_cohort_however_rows_are_ordered_and_batched(seed):
     rng = np.random.default_rng(seed)
     time = (days(3, 2_000) + rng.normal(0, 300, 6_000)).round(-int(rng.integers(4)))
-    scored, monitor, now = Stream.of(time, 0).scored, Monitor(), -np.inf
+    scored = Stream.of(time, 0).scored
+    monitor = Monitor()
+    now = -np.inf
     for rows in np.split(np.arange(6_000), np.unique(rng.integers(1, 6_000, 10 ** (1 + seed % 3)))):
         now = max(now, time[rows].max())
         monitor.observe(scored[rows], changed(scored[:0], 0, 0, now), NO_PROBE, Delays.fixed(0), now)
@@ -93,7 +100,8 @@ def test_labels_find_their_cohort_however_rows_are_ordered_and_batched(seed):
 
 
 def test_reversals_late_labels_and_declines_are_counted_once():
-    scored, monitor = Stream.of(days(1, 100), 0).scored, Monitor()
+    scored = Stream.of(days(1, 100), 0).scored
+    monitor = Monitor()
     scored.alert[:10] = True
     steps = [
         (slice(0, 20), Status.WAITING, Status.FRAUD),
@@ -113,7 +121,8 @@ def test_reversals_late_labels_and_declines_are_counted_once():
 
 
 def test_maturing_is_not_labels_arriving():
-    stream, monitor = Stream.of(days(30), 0.005), Monitor()
+    stream = Stream.of(days(30), 0.005)
+    monitor = Monitor()
     for scored, outcomes, *rest in stream.batches():
         matured = replace(outcomes, status=np.full(len(outcomes), Status.MATURED))
         monitor.observe(scored, matured if rest[-1] > 25 * DAY else outcomes, *rest)
@@ -127,7 +136,7 @@ def test_rates_allow_for_labels_still_to_come():
     timeline = view(stream.watch()[0])["timeline"]
     confirmed, low, high = (np.array(timeline[name]) for name in ("confirmed", "low", "high"))
     known = ~np.isnan(confirmed)
-    assert (stream.known < time[-1]).sum() < 0.4 * stream.fraud.sum()
+    assert (stream.label_time < time[-1]).sum() < 0.4 * stream.fraud.sum()
     assert np.isnan(confirmed[-1])
     assert confirmed[known].mean() == pytest.approx(0.02, rel=0.07)
     assert np.mean((low[known] < 0.02) & (high[known] > 0.02)) > 0.88
@@ -159,7 +168,8 @@ def test_a_clock_that_began_on_a_stray_date_is_forgotten():
 
 
 def test_a_column_that_appears_is_named():
-    stream, monitor = Stream.of(days(12), 0), Monitor()
+    stream = Stream.of(days(12), 0)
+    monitor = Monitor()
     stream.inputs = {"amount": stream.amount, "device": stream.amount}
     for scored, outcomes, probe, delays, now in stream.batches(300):
         width = 1 + (now > 10 * DAY)

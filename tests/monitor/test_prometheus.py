@@ -55,9 +55,9 @@ pytestmark = pytest.mark.skipif(
 def url():
     monitor, _ = Stream.of(days(10), np.where(between(days(10), 8), 0.02, 0.005), recall=0.8).watch()
     monitor.note_model(model())
-    vitals = ServiceMetrics(clock=lambda: 0.0)
-    vitals.beat(broker_ok=True, ready=True, lag=0)
-    with serve_http("127.0.0.1:0", lambda: monitor, vitals) as url:
+    service_metrics = ServiceMetrics(clock=lambda: 0.0)
+    service_metrics.beat(broker_ok=True, ready=True, lag=0)
+    with serve_http("127.0.0.1:0", lambda: monitor, service_metrics) as url:
         yield url
 
 
@@ -115,7 +115,8 @@ def test_a_real_prometheus_scrapes_a_wave_and_pages(url, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
-    alerts, deadline = [], time.monotonic() + 60
+    alerts = []
+    deadline = time.monotonic() + 60
     with subprocess.Popen(["prometheus", *options], cwd=tmp_path) as prometheus:
         try:
             while not alerts and prometheus.poll() is None and time.monotonic() < deadline:
