@@ -1,12 +1,18 @@
+"""The `backtest` command."""
+
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from stream_icll.cli.options import Files, command, files_argument, json_option
 from stream_icll.cli.output import check_outputs, notify, print_json, print_table, progress, show
 from stream_icll.settings import AlertSettings, FileSettings, ModelSettings, Roles, StateSettings
+
+if TYPE_CHECKING:
+    from stream_icll.monitor.monitor import Monitor
+    from stream_icll.offline.metrics import Results
 
 report_option = click.option("--report", type=click.Path(path_type=Path), help="Write an HTML report.")
 
@@ -35,45 +41,70 @@ def backtest(
     """
     check_outputs([scores, report], [*files, source.labels_file])
 
+    # Imported here, so that --help does not wait for the numerical libraries.
     from stream_icll.offline.backtest import open_backtest
     from stream_icll.offline.metrics import summarise
     from stream_icll.offline.scores import scores_writer
 
     with ExitStack() as stack:
         run = stack.enter_context(open_backtest(files, roles, source, model, alerts, state, notify))
-        write = stack.enter_context(scores_writer(scores)) if scores else None
+        write_scores = stack.enter_context(scores_writer(scores)) if scores else None
         with progress("Scoring", run.history.rows) as bar:
             for played in run.play(explain=bool(scores or report)):
-                if write:
-                    write(played)
+                if write_scores:
+                    write_scores(played)
                 bar.update(len(played.time))
 
-    judged, monitor = run.results.judged(), run.pipeline.monitor
-    figures: dict[str, Any] = {"transactions": run.history.rows, "set_aside": len(run.history.set_aside)}
-    figures |= {"warming_up": run.warming_up, **summarise(judged, run.history.roles, alerts)}
-    figures |= {"refreshes": run.events["refreshes"], "incidents": len(monitor.incidents)}
-    named = {_name(key, run.history.roles, alerts): show(value) for key, value in figures.items()}
+    history = run.history
+    results = run.results.judged()
+    monitor = run.pipeline.monitor
+    metrics: dict[str, Any] = {
+        "transactions": history.rows,
+        "set_aside": len(history.set_aside),
+        "warming_up": run.warming_up,
+        **summarise(results, history.roles, alerts),
+        "refreshes": run.events["refreshes"],
+        "incidents": len(monitor.incidents),
+    }
+    table = {_caption(key, history.roles, alerts): show(value) for key, value in metrics.items()}
     if report:
-        from stream_icll.web.report import Run, write_report
-
-        runs = {"stream-icll": Run(judged.fraud, judged.score, judged.amount)}
-        title = ", ".join(f.name for f in files)
-        write_report(
-            report, title=title, figures=named, runs=runs, monitor=monitor, review_cost=alerts.review_cost
-        )
+        _write_report(report, files, table, results, monitor, alerts.review_cost)
     if as_json:
-        print_json(figures)
+        print_json(metrics)
     else:
-        print_table(list(named.items()))
+        print_table(list(table.items()))
 
 
-def _name(key: str, roles: Roles, alerts: AlertSettings) -> str:
-    names = {
+def _caption(key: str, roles: Roles, alerts: AlertSettings) -> str:
+    """A metric's name for people, from its key in the JSON."""
+    first_entity = roles.entity[0] if roles.entity else ""
+    captions = {
         "roc_auc": "ROC AUC",
         "warming_up": "scored while warming up",
         "set_aside": "rows set aside",
         "predicted_over_actual": "summed scores / frauds",
         "money_saved": "money saved, after reviews",
-        "top_k_precision": f"precision of the top {alerts.top_k} by {''.join(roles.entity[:1])} a day",
+        "top_k_precision": f"precision of the top {alerts.top_k} by {first_entity} a day",
     }
-    return names.get(key, key.replace("_", " "))
+    return captions.get(key, key.replace("_", " "))
+
+
+def _write_report(
+    path: Path,
+    files: Files,
+    table: dict[str, str],
+    results: "Results",
+    monitor: "Monitor",
+    review_cost: float,
+) -> None:
+    from stream_icll.web.curves import LabelledScores
+    from stream_icll.web.report import write_report
+
+    write_report(
+        path,
+        title=", ".join(file.name for file in files),
+        metrics=table,
+        runs={"stream-icll": LabelledScores(results.fraud, results.score, results.amount)},
+        monitor=monitor,
+        review_cost=review_cost,
+    )

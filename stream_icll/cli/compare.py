@@ -1,5 +1,8 @@
+"""The `compare` command."""
+
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,7 +13,13 @@ from stream_icll.cli.output import check_outputs, notify, print_json, print_tabl
 from stream_icll.errors import UserError
 from stream_icll.settings import METHODS, AlertSettings, FileSettings, ModelSettings, Roles, StateSettings
 
-ROW_BY_ROW = 100_000  # most rows for which river's own learners, which cannot score in bulk, are run unasked
+if TYPE_CHECKING:
+    from stream_icll.offline.metrics import Results
+
+# River's own learners cannot score in bulk, so on more rows than this they run only when asked for.
+MAX_ROWS_FOR_RIVER = 100_000
+
+Ranking = list[dict[str, Any]]  # a row for each method, best first
 
 
 @command(roles=Roles, source=FileSettings, alerts=AlertSettings, model=ModelSettings)
@@ -42,6 +51,7 @@ def compare(
     """Rank ways of treating the imbalance on a history, and write the winner's config."""
     check_outputs([output, report], [*files, source.labels_file])
 
+    # Imported here, so that --help does not wait for the numerical libraries.
     from stream_icll.offline.backtest import open_backtest
     from stream_icll.offline.compare import Shadow, rank, severity
 
@@ -51,13 +61,7 @@ def compare(
             raise UserError(
                 "Comparing needs both frauds and legitimate rows; check --label and --fraud-value"
             )
-        if not methods:
-            skipped = [name for name in METHODS if "learner" in METHODS[name] and history.rows > ROW_BY_ROW]
-            methods = tuple(name for name in METHODS if name not in skipped)
-            if skipped:
-                notify(
-                    f"Leaving out {', '.join(skipped)}, which are slow on this many rows; ask with --method"
-                )
+        methods = methods or _default_methods(history.rows)
         shadows = [Shadow(name, model, alerts, history.rows) for name in dict.fromkeys(methods)]
         with progress(f"Comparing {len(shadows)} methods", history.rows) as bar:
             for played in run.play(explain=False):
@@ -67,62 +71,98 @@ def compare(
 
     results = {shadow.name: shadow.results(run.results).judged() for shadow in shadows}
     ranking = rank(shadows, results, alerts.review_cost if history.roles.amount else None)
-    winner, *tied = [row["method"] for row in ranking if row["within_noise"]]
-    settings = (
-        history.roles,
-        replace(source, label_delay=run.timeline.delay),
-        alerts,
-        replace(model, **METHODS[winner]),
-    )
-    write_config(output, f"The winner of stream-icll compare: {winner}.", chosen(*settings))
+    winner = ranking[0]["method"]
 
-    frauds, legitimate = int(results[winner].fraud.sum()), int((~results[winner].fraud).sum())
+    winning_source = replace(source, label_delay=run.timeline.delay)
+    winning_model = replace(model, **METHODS[winner])
+    settings = chosen(history.roles, winning_source, alerts, winning_model)
+    write_config(output, f"The winner of stream-icll compare: {winner}.", settings)
+
+    frauds = int(results[winner].fraud.sum())
+    legitimate = len(results[winner]) - frauds
     classes = {"frauds": frauds, "legitimate": legitimate, "imbalance": severity(frauds, legitimate)}
-    notes = [
+    if report:
+        _write_report(report, files, classes, ranking, results, alerts.review_cost)
+    if as_json:
+        print_json(classes | {"winner": winner, "ranking": ranking})
+    else:
+        _print_comparison(classes, ranking)
+    notify(f"Wrote {output}; serve the winner with --config {output}")
+
+
+def _default_methods(rows: int) -> tuple[str, ...]:
+    """Every method that is quick enough on this many rows. The user is told of any that is not."""
+    if rows <= MAX_ROWS_FOR_RIVER:
+        return tuple(METHODS)
+    slow = [name for name, settings in METHODS.items() if "learner" in settings]
+    notify(f"Leaving out {', '.join(slow)}, which are slow on this many rows; ask with --method")
+    return tuple(name for name in METHODS if name not in slow)
+
+
+def _describe_classes(classes: dict[str, Any]) -> str:
+    frauds, legitimate = classes["frauds"], classes["legitimate"]
+    return (
         f"{frauds:,} frauds and {legitimate:,} legitimate rows, 1 to {legitimate / frauds:,.0f}:"
-        f" {classes['imbalance']} imbalance.",
-        f"{winner} ranks first"
-        + (
-            f", but its lead over {', '.join(tied)} is only noise."
-            if tied
-            else ", by more than noise." * (len(ranking) > 1)
-        ),
-    ]
-    verdicts = {winner: "best"} | dict.fromkeys(tied, "noise")
-    table = [
+        f" {classes['imbalance']} imbalance."
+    )
+
+
+def _describe_winner(ranking: Ranking) -> str:
+    winner = ranking[0]["method"]
+    tied = [row["method"] for row in ranking[1:] if row["within_noise"]]
+    if tied:
+        return f"{winner} ranks first, but its lead over {', '.join(tied)} is only noise."
+    if len(ranking) > 1:
+        return f"{winner} ranks first, by more than noise."
+    return f"{winner} ranks first"
+
+
+def _ranking_table(ranking: Ranking) -> list[dict[str, str]]:
+    """The ranking as text, by column heading."""
+    verdicts = ["best", *("noise" if row["within_noise"] else "worse" for row in ranking[1:])]
+    return [
         {
             "method": row["method"],
             "average precision": show(row["average_precision"]),
             "95% interval": " to ".join(map(show, row["interval"])),
-            "against the best": verdicts.get(row["method"], "worse"),
+            "against the best": verdict,
             "money saved": show(row["money_saved"]),
             "rows a second": show(row["rows_per_second"]),
         }
-        for row in ranking
+        for row, verdict in zip(ranking, verdicts, strict=True)
     ]
-    if report:
-        from stream_icll.web.report import Run, write_report
 
-        runs = {
-            name: Run(results[name].fraud, results[name].score, results[name].amount)
-            for name in (r["method"] for r in ranking)
-        }
-        figures = {name: show(value) for name, value in classes.items()}
-        title = ", ".join(file.name for file in files)
-        write_report(
-            report,
-            title=title,
-            figures=figures,
-            runs=runs,
-            monitor=None,
-            ranking=table,
-            notes=notes,
-            review_cost=alerts.review_cost,
-        )
-    if as_json:
-        print_json(classes | {"winner": winner, "ranking": ranking})
-    else:
-        click.echo(notes[0] + "\n")
-        print_table([list(table[0]), *(list(row.values()) for row in table)])
-        click.echo("\n" + notes[1])
-    notify(f"Wrote {output}; serve the winner with --config {output}")
+
+def _print_comparison(classes: dict[str, Any], ranking: Ranking) -> None:
+    table = _ranking_table(ranking)
+    headings = list(table[0])
+    click.echo(_describe_classes(classes) + "\n")
+    print_table([headings, *(list(row.values()) for row in table)])
+    click.echo("\n" + _describe_winner(ranking))
+
+
+def _write_report(
+    path: Path,
+    files: Files,
+    classes: dict[str, Any],
+    ranking: Ranking,
+    results: dict[str, "Results"],
+    review_cost: float,
+) -> None:
+    from stream_icll.web.curves import LabelledScores
+    from stream_icll.web.report import write_report
+
+    runs = {}
+    for row in ranking:
+        result = results[row["method"]]
+        runs[row["method"]] = LabelledScores(result.fraud, result.score, result.amount)
+    write_report(
+        path,
+        title=", ".join(file.name for file in files),
+        metrics={name: show(value) for name, value in classes.items()},
+        runs=runs,
+        monitor=None,
+        review_cost=review_cost,
+        ranking=_ranking_table(ranking),
+        notes=[_describe_classes(classes), _describe_winner(ranking)],
+    )

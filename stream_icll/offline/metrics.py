@@ -21,10 +21,46 @@ class Results(Columns):
     entity: np.ndarray  # the first kind's hash, or 0
 
     def judged(self) -> "Results":
-        """Rows without a label are left out, unless only frauds have one."""
-        unknown = self.fraud < 0
-        judged = self[~unknown] if unknown.any() and (self.fraud == 0).any() else self
-        return Results.of(judged, fraud=judged.fraud == 1, amount=np.nan_to_num(np.abs(judged.amount)))
+        """The rows to take metrics on, with `fraud` as a boolean and no amount negative or missing.
+
+        Rows without a label are left out, unless only frauds have one: then they count as legitimate.
+        """
+        unlabelled = self.fraud < 0
+        has_legitimate_labels = (self.fraud == 0).any()
+        kept = self[~unlabelled] if unlabelled.any() and has_legitimate_labels else self
+        return Results.of(kept, fraud=kept.fraud == 1, amount=np.nan_to_num(np.abs(kept.amount)))
+
+
+class SortedScores:
+    """Each class's scores in rising order, to count those at or above any thresholds."""
+
+    def __init__(self, fraud: np.ndarray, score: np.ndarray) -> None:
+        self.frauds = np.sort(score[fraud])
+        self.legitimate = np.sort(score[~fraud])
+
+    @property
+    def has_both_classes(self) -> bool:
+        return len(self.frauds) > 0 and len(self.legitimate) > 0
+
+    def true_positives(self, thresholds: np.ndarray) -> np.ndarray:
+        return len(self.frauds) - self.frauds.searchsorted(thresholds)
+
+    def false_positives(self, thresholds: np.ndarray) -> np.ndarray:
+        return len(self.legitimate) - self.legitimate.searchsorted(thresholds)
+
+    def precision(self, thresholds: np.ndarray) -> np.ndarray:
+        true_positives = self.true_positives(thresholds)
+        return true_positives / (true_positives + self.false_positives(thresholds))
+
+    def average_precision(self) -> float:
+        """The mean of the precision at each fraud's score."""
+        return float(self.precision(self.frauds).mean())
+
+    def roc_auc(self) -> float:
+        """The probability that a fraud scores above a legitimate row, with a tie counting half."""
+        below = self.legitimate.searchsorted(self.frauds)
+        below_or_tied = self.legitimate.searchsorted(self.frauds, "right")
+        return float(np.mean((below + below_or_tied) / 2 / len(self.legitimate)))
 
 
 def day_of(time: np.ndarray) -> np.ndarray:
@@ -32,49 +68,65 @@ def day_of(time: np.ndarray) -> np.ndarray:
 
 
 def ranking_metrics(fraud: np.ndarray, score: np.ndarray) -> tuple[float | None, float | None]:
-    """Average precision and ROC AUC, as scikit-learn defines them, whose import takes longer than a small backtest."""
-    frauds, others = np.sort(score[fraud]), np.sort(score[~fraud])
-    if not (len(frauds) and len(others)):
+    """Average precision and ROC AUC; None where a class is absent.
+
+    They are as scikit-learn defines them, whose import takes longer than a small backtest.
+    """
+    scores = SortedScores(fraud, score)
+    if not scores.has_both_classes:
         return None, None
-    below, up_to = np.searchsorted(others, frauds), np.searchsorted(others, frauds, "right")
-    caught = len(frauds) - np.searchsorted(frauds, frauds)
-    precision, area = caught / (caught + len(others) - below), (below + up_to) / 2 / len(others)
-    return float(precision.mean()), float(area.mean())
+    return scores.average_precision(), scores.roc_auc()
 
 
 def daily_precision(results: Results, k: int) -> float | None:
     """The share of each day's k most suspect entities that had a fraud on that day, averaged over the days."""
+    day_starts = np.flatnonzero(np.diff(results.day)) + 1
     shares = []
-    for rows in np.split(np.arange(len(results)), np.flatnonzero(np.diff(results.day)) + 1):
-        entity = results.entity[rows]
-        ranked = entity[np.argsort(-results.score[rows])]
-        top: dict[int, None] = {}
-        while len(top) < k and len(ranked):
-            top, ranked = top | dict.fromkeys(filter(None, ranked[:k].tolist())), ranked[k:]
-        if top:
-            shares.append(np.isin(np.array(list(top)[:k], np.uint64), entity[results.fraud[rows]]).mean())
+    for rows in np.split(np.arange(len(results)), day_starts):
+        entities = results.entity[rows]
+        suspects = _first_distinct(entities[np.argsort(-results.score[rows])], k)
+        if len(suspects):
+            shares.append(np.isin(suspects, entities[results.fraud[rows]]).mean())
     return float(np.mean(shares)) if shares else None
 
 
+def _first_distinct(entities: np.ndarray, k: int) -> np.ndarray:
+    """The first k different entities, passing over the 0 of a row that has none."""
+    distinct: dict[int, None] = {}
+    for start in range(0, len(entities), k):  # k at a time, since most of a day's rows are never needed
+        distinct |= dict.fromkeys(entity for entity in entities[start : start + k].tolist() if entity)
+        if len(distinct) >= k:
+            break
+    return np.array(list(distinct)[:k], np.uint64)
+
+
 def alert_metrics(results: Results, review_cost: float) -> dict[str, float | None]:
-    fraud, alert, amount = results.fraud, results.alert, results.amount
-    hits, alerts, frauds = (int(np.count_nonzero(rows)) for rows in (fraud & alert, alert, fraud))
-    caught = float(amount[fraud & alert].sum(dtype=float))
+    """What the alerts caught, missed and cost, in results that have been `judged`."""
+    caught = results.fraud & results.alert
+    missed = results.fraud & ~results.alert
+    frauds = int(np.count_nonzero(results.fraud))
+    alerts = int(np.count_nonzero(results.alert))
+    true_positives = int(np.count_nonzero(caught))
+    money_caught = float(results.amount[caught].sum(dtype=float))
     return {
         "frauds": frauds,
         "alerts": alerts,
-        "precision": hits / alerts if alerts else None,
-        "recall": hits / frauds if frauds else None,
+        "precision": true_positives / alerts if alerts else None,
+        "recall": true_positives / frauds if frauds else None,
         "predicted_over_actual": float(results.score.sum(dtype=float)) / frauds if frauds else None,
-        "money_caught": caught,
-        "money_missed": float(amount[fraud & ~alert].sum(dtype=float)),
-        "money_saved": caught - review_cost * alerts,
+        "money_caught": money_caught,
+        "money_missed": float(results.amount[missed].sum(dtype=float)),
+        "money_saved": money_caught - review_cost * alerts,
     }
 
 
 def summarise(results: Results, roles: Roles, alerts: AlertSettings) -> dict[str, float | None]:
-    precision, area = ranking_metrics(results.fraud, results.score)
-    figures = {"average_precision": precision, "roc_auc": area, **alert_metrics(results, alerts.review_cost)}
+    """Every metric that the stream's columns allow: money needs an amount, and the top k an entity."""
+    average_precision, roc_auc = ranking_metrics(results.fraud, results.score)
+    metrics = {"average_precision": average_precision, "roc_auc": roc_auc}
+    metrics |= alert_metrics(results, alerts.review_cost)
     if roles.entity:
-        figures["top_k_precision"] = daily_precision(results, alerts.top_k)
-    return {name: value for name, value in figures.items() if roles.amount or not name.startswith("money")}
+        metrics["top_k_precision"] = daily_precision(results, alerts.top_k)
+    if not roles.amount:
+        metrics = {name: value for name, value in metrics.items() if not name.startswith("money")}
+    return metrics

@@ -1,17 +1,26 @@
 """How well a run's scores rank, how true they are as probabilities, and what each threshold would save."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-POINTS = 300
+from stream_icll.monitor.cohorts import plausible_amounts
+from stream_icll.offline.metrics import SortedScores
+
+POINTS_PER_CLASS = 300  # a smooth curve, and a small report however many rows there are
+DECIMALS = 5  # finer than a chart shows, and keeps the report small
+# Both are finer towards zero, where most scores lie when fraud is rare.
 CALIBRATION_EDGES = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9])
-THRESHOLDS = np.unique(np.append(np.geomspace(1e-4, 0.01, 10), np.linspace(0.01, 1, 100)).round(5))
+MONEY_THRESHOLDS = np.unique(
+    np.append(np.geomspace(1e-4, 0.01, 10), np.linspace(0.01, 1, 100)).round(DECIMALS)
+)
+MIN_BIN_ROWS = 20  # the fraud rate of fewer is mostly noise
+
+Curve = tuple[np.ndarray, np.ndarray]  # x and y
 
 
 @dataclass
-class Run:
+class LabelledScores:
     """The labelled transactions of one run."""
 
     fraud: np.ndarray
@@ -19,35 +28,51 @@ class Run:
     amount: np.ndarray
 
 
-def curves(run: Run, review_cost: float) -> dict[str, Any]:
+def curves(run: LabelledScores, review_cost: float) -> dict[str, list[list[float]] | None]:
     """Each curve as [x, y], a few hundred exact points of it; None where a class is absent."""
     scored = np.isfinite(run.score)
-    fraud, score = np.asarray(run.fraud, bool)[scored], np.asarray(run.score, float)[scored]
-    frauds, clean = np.sort(score[fraud]), np.sort(score[~fraud])
-    if not len(frauds) or not len(clean):
+    fraud = np.asarray(run.fraud, bool)[scored]
+    score = np.asarray(run.score, float)[scored]
+    amount = np.asarray(run.amount, float)[scored]
+    scores = SortedScores(fraud, score)
+    if not scores.has_both_classes:
         return dict.fromkeys(("pr", "roc", "calibration", "money"))
 
-    def at_least(ordered: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-        return len(ordered) - ordered.searchsorted(thresholds)
+    thresholds = _falling_thresholds(scores)
+    recall = scores.true_positives(thresholds) / len(scores.frauds)
+    false_positive_rate = scores.false_positives(thresholds) / len(scores.legitimate)
+    fraud_amounts = amount[fraud][np.argsort(score[fraud], kind="stable")]
+    lines = {
+        "pr": (recall, scores.precision(thresholds)),
+        "roc": (np.append(0, false_positive_rate), np.append(0, recall)),
+        "calibration": _calibration(fraud, score),
+        "money": _money_saved(scores, fraud_amounts, review_cost),
+    }
+    return {name: np.round(line, DECIMALS).tolist() for name, line in lines.items()}
 
-    # Thresholds spread over both classes' scores, so that neither axis has a long straight stretch.
-    picks = [each[np.linspace(0, len(each) - 1, POINTS).astype(int)] for each in (frauds, clean)]
-    thresholds = np.unique(np.concatenate(picks))[::-1]
-    hits, false = at_least(frauds, thresholds), at_least(clean, thresholds)
 
+def _falling_thresholds(scores: SortedScores) -> np.ndarray:
+    """Spread over both classes' scores, so that neither axis has a long straight stretch."""
+    quantiles = [
+        ordered[np.linspace(0, len(ordered) - 1, POINTS_PER_CLASS).astype(int)]
+        for ordered in (scores.frauds, scores.legitimate)
+    ]
+    return np.unique(np.concatenate(quantiles))[::-1]
+
+
+def _calibration(fraud: np.ndarray, score: np.ndarray) -> Curve:
+    """The fraud rate against the mean score, for each bin with enough rows, or else for the fullest."""
     bins = CALIBRATION_EDGES.searchsorted(score)
     rows = np.bincount(bins)
-    enough = rows >= min(20, rows.max())
+    shown = rows >= min(MIN_BIN_ROWS, rows.max())
+    mean_score = np.bincount(bins, score)[shown] / rows[shown]
+    fraud_rate = np.bincount(bins, fraud)[shown] / rows[shown]
+    return mean_score, fraud_rate
 
-    amounts = np.asarray(run.amount, float)[scored][fraud][np.argsort(score[fraud], kind="stable")]
-    caught = np.append(0, np.where(np.abs(amounts) < 1e15, amounts, 0)[::-1].cumsum())
-    alerted = at_least(frauds, THRESHOLDS)
-    saved = caught[alerted] - review_cost * (alerted + at_least(clean, THRESHOLDS))
 
-    lines = {
-        "pr": (hits / len(frauds), hits / (hits + false)),
-        "roc": (np.append(0, false / len(clean)), np.append(0, hits / len(frauds))),
-        "calibration": tuple(np.bincount(bins, each)[enough] / rows[enough] for each in (score, fraud)),
-        "money": (THRESHOLDS, saved),
-    }
-    return {name: np.round(line, 5).tolist() for name, line in lines.items()}
+def _money_saved(scores: SortedScores, fraud_amounts: np.ndarray, review_cost: float) -> Curve:
+    """The money caught less the cost of reviews, by threshold. The amounts are in the order of `scores.frauds`."""
+    money_in_top = np.append(0, plausible_amounts(fraud_amounts)[::-1].cumsum())
+    caught = scores.true_positives(MONEY_THRESHOLDS)
+    alerts = caught + scores.false_positives(MONEY_THRESHOLDS)
+    return MONEY_THRESHOLDS, money_in_top[caught] - review_cost * alerts

@@ -35,28 +35,33 @@ ASSETS = {
     "/uplot.js": ("uplot/uPlot.iife.min.js", "text/javascript"),
     "/uplot.css": ("uplot/uPlot.min.css", "text/css"),
 }
-HEADERS = {
+SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-Reply = tuple[HTTPStatus, str, bytes]
+MAX_PORT = 65_535
+SHUTDOWN_POLL_SECONDS = 0.05  # the longest that stopping waits for the server's thread
+
+Reply = tuple[HTTPStatus, str, bytes]  # status, content type and body
 
 
 @contextmanager
-def serve_http(address: str, monitor: Callable[[], Monitor], vitals: ServiceMetrics) -> Iterator[str]:
+def serve_http(
+    address: str, monitor: Callable[[], Monitor], service_metrics: ServiceMetrics
+) -> Iterator[str]:
     """Serve from a background thread, and yield the URL. Port 0 takes any free port."""
-    host, port = _parse(address)
+    host, port = _parse_address(address)
     try:
-        server = _Server(host, port, monitor, vitals)
+        server = _Server(host, port, monitor, service_metrics)
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(
             f"Cannot listen on {address}: {reason}. Give --http another address, or off."
         ) from error
-    thread = Thread(target=server.serve_forever, args=(0.05,), name="http", daemon=True)
+    thread = Thread(target=server.serve_forever, args=(SHUTDOWN_POLL_SECONDS,), name="http", daemon=True)
     thread.start()
     try:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
@@ -66,9 +71,9 @@ def serve_http(address: str, monitor: Callable[[], Monitor], vitals: ServiceMetr
         server.server_close()
 
 
-def _parse(address: str) -> tuple[str, int]:
+def _parse_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not host or "/" in host or not port.isdecimal() or int(port) > 65_535:
+    if not host or "/" in host or not port.isdecimal() or int(port) > MAX_PORT:
         raise UserError(
             f"--http {address!r} is not an address; write HOST:PORT, such as 127.0.0.1:8080, or off."
         )
@@ -82,20 +87,26 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-def _text(status: HTTPStatus, text: str) -> Reply:
+def _text_reply(status: HTTPStatus, text: str) -> Reply:
     return status, "text/plain", f"{text}\n".encode()
 
 
 class _Server(ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
-    request_queue_size = 32
+    """Listens with a thread for each connection, and knows the reply for each path."""
 
-    def __init__(self, host: str, port: int, monitor: Callable[[], Monitor], vitals: ServiceMetrics) -> None:
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = 32  # a page asks for more files at once than the default of 5
+
+    def __init__(
+        self, host: str, port: int, monitor: Callable[[], Monitor], service_metrics: ServiceMetrics
+    ) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
-        self.host, self.monitor, self.vitals = host.lower(), monitor, vitals
+        self.host = host.lower()
+        self.monitor = monitor
+        self.service_metrics = service_metrics
 
-    def accepts(self, header: str) -> bool:
+    def accepts_host(self, header: str) -> bool:
         """On loopback, a foreign name means that some web page has pointed its own domain at this port."""
         name = urlsplit(f"//{header}").hostname or self.host
         return not _is_loopback(str(self.server_address[0])) or name == self.host or _is_loopback(name)
@@ -105,37 +116,41 @@ class _Server(ThreadingTCPServer):
             name, content_type = ASSETS[path]
             return HTTPStatus.OK, content_type, (STATIC / name).read_bytes()
         if path in ("/healthz", "/readyz"):
-            health = self.vitals.health()
+            health = self.service_metrics.health()
             passes = health == "ok" if path == "/readyz" else health != "stuck"
-            return _text(HTTPStatus.OK if passes else HTTPStatus.SERVICE_UNAVAILABLE, health)
+            return _text_reply(HTTPStatus.OK if passes else HTTPStatus.SERVICE_UNAVAILABLE, health)
         if path == "/metrics":
-            body = generate_latest(self.vitals.registry) + generate_latest(MonitorCollector(self.monitor))
+            body = generate_latest(self.service_metrics.registry) + generate_latest(
+                MonitorCollector(self.monitor)
+            )
             return HTTPStatus.OK, "text/plain; version=0.0.4", body
         if path == "/api/dashboard":
             try:
                 span = parse_duration(query["span"][0]) if "span" in query else float("inf")
             except ValueError as error:
-                return _text(HTTPStatus.BAD_REQUEST, str(error))
+                return _text_reply(HTTPStatus.BAD_REQUEST, str(error))
             view = {
                 "stream": stream_view(self.monitor().snapshot(), span),
-                "process": process_view(self.vitals),
+                "process": process_view(self.service_metrics),
             }
             return HTTPStatus.OK, "application/json", msgspec.json.encode(view)
-        return _text(HTTPStatus.NOT_FOUND, "not found")
+        return _text_reply(HTTPStatus.NOT_FOUND, "not found")
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         log.debug("An HTTP connection was dropped", exc_info=True)
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Speaks HTTP for one connection, and turns any failure into an error reply."""
+
     server: _Server
-    timeout = 10
+    timeout = 10  # seconds, so that a silent client does not keep its thread
 
     def do_GET(self) -> None:
         status, content_type, body = self._reply()
         self.send_response_only(status)
         content = {"Content-Type": f"{content_type}; charset=utf-8", "Content-Length": str(len(body))}
-        for name, value in (HEADERS | content).items():
+        for name, value in (SECURITY_HEADERS | content).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
@@ -145,18 +160,19 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _reply(self) -> Reply:
         try:
-            url, accepted = urlsplit(self.path), self.server.accepts(self.headers.get("Host", ""))
+            url = urlsplit(self.path)
+            accepted = self.server.accepts_host(self.headers.get("Host", ""))
         except ValueError:
-            return _text(HTTPStatus.BAD_REQUEST, "bad request")
+            return _text_reply(HTTPStatus.BAD_REQUEST, "bad request")
         if not accepted:
-            return _text(
+            return _text_reply(
                 HTTPStatus.FORBIDDEN, "This server listens on loopback and answers only to local names."
             )
         try:
             return self.server.reply(url.path, parse_qs(url.query))
         except Exception:
             log.exception("Could not answer a request for %r", url.path)
-            return _text(HTTPStatus.INTERNAL_SERVER_ERROR, "internal error; see the log")
+            return _text_reply(HTTPStatus.INTERNAL_SERVER_ERROR, "internal error; see the log")
 
     def log_message(self, format: str, *args: Any) -> None:
         """Polls and scrapes would drown the log."""

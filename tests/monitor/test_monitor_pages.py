@@ -10,8 +10,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from stream_icll.errors import UserError
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.service_metrics import ServiceMetrics
-from stream_icll.web.curves import curves
-from stream_icll.web.report import Run, write_report
+from stream_icll.web.curves import LabelledScores, curves
+from stream_icll.web.report import write_report
 from stream_icll.web.server import serve_http
 
 MARKUP = "</script><!--<img src=x onerror=alert(1)>$title&amp;"
@@ -32,7 +32,8 @@ def browser():
 @pytest.fixture
 def page(browser):
     """Fails its test on a script error, or on anything that the content security policy blocks."""
-    page, errors = browser.new_page(), []
+    page = browser.new_page()
+    errors = []
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda line: "ERR_CONNECTION" in line.text or errors.append(line.text))
     yield page
@@ -54,7 +55,7 @@ def wave():
 def calibrated(rows, seed=0):
     rng = np.random.default_rng(seed)
     score = rng.beta(0.02, 1, rows)
-    return Run(rng.random(rows) < score, score, rng.lognormal(4, 1, rows))
+    return LabelledScores(rng.random(rows) < score, score, rng.lognormal(4, 1, rows))
 
 
 def charts_drawn(page):
@@ -63,17 +64,19 @@ def charts_drawn(page):
 
 def test_the_dashboard_goes_from_empty_to_a_wave_to_unreachable(page, wave):
     service = SimpleNamespace(now=0, monitor=Monitor())
-    vitals, verdicts = ServiceMetrics(clock=lambda: service.now), page.locator("#verdicts .value")
-    with serve_http("127.0.0.1:0", lambda: service.monitor, vitals) as url:
+    service_metrics = ServiceMetrics(clock=lambda: service.now)
+    verdicts = page.locator("#verdicts .value")
+    with serve_http("127.0.0.1:0", lambda: service.monitor, service_metrics) as url:
         page.goto(url)
         expect(verdicts).to_have_text(["Starting", "Not known yet", "Warming up"])
         expect(page.locator(".empty:visible")).to_have_count(10)
         assert not any(word in page.inner_text("body") for word in ("NaN", "null", "undefined"))
 
         service.monitor = wave
-        for service.now in range(2, 10, 2):
-            vitals.step(1_000, 0.01)
-            vitals.beat(broker_ok=True, ready=True, lag=12)
+        for _ in range(4):
+            service.now += 2
+            service_metrics.step(1_000, 0.01)
+            service_metrics.beat(broker_ok=True, ready=True, lag=12)
         expect(verdicts).to_have_text(["Healthy", "Up", "Inputs have shifted"])
         expect(page.locator("#verdicts")).to_contain_text("500 transactions a second, lag 12")
         expect(page.locator(".empty:visible")).to_have_count(0)
@@ -101,9 +104,10 @@ def test_the_dashboard_shows_a_first_transaction_with_a_plain_time(page):
 
 
 def test_the_report_is_one_file_that_shows_text_as_text(page, wave, tmp_path):
-    path, requests = tmp_path / "report.html", []
+    path = tmp_path / "report.html"
+    requests = []
     runs = {MARKUP: calibrated(20_000), "other": calibrated(20_000, 1)}
-    text = {"title": MARKUP, "figures": {MARKUP: "0.8"}, "ranking": [{"method": MARKUP}], "notes": [MARKUP]}
+    text = {"title": MARKUP, "metrics": {MARKUP: "0.8"}, "ranking": [{"method": MARKUP}], "notes": [MARKUP]}
     write_report(path, runs=runs, monitor=wave, review_cost=5, **text)
     page.on("request", lambda request: requests.append(request.url))
     page.goto(path.as_uri())
@@ -115,21 +119,21 @@ def test_the_report_is_one_file_that_shows_text_as_text(page, wave, tmp_path):
 
 @pytest.mark.parametrize("rows", [0, 100])
 def test_a_report_without_frauds_says_so(page, tmp_path, rows):
-    run = Run(np.zeros(rows, bool), np.zeros(rows), np.ones(rows))
-    write_report(tmp_path / "r.html", title="", figures={}, runs={"a": run}, monitor=None, review_cost=5)
+    run = LabelledScores(np.zeros(rows, bool), np.zeros(rows), np.ones(rows))
+    write_report(tmp_path / "r.html", title="", metrics={}, runs={"a": run}, monitor=None, review_cost=5)
     page.goto((tmp_path / "r.html").as_uri())
     expect(page.get_by_text("This needs both frauds and legitimate transactions.")).to_have_count(4)
 
 
 def test_a_report_is_small_however_many_rows(wave, tmp_path):
     path = tmp_path / "report.html"
-    write_report(path, title="", figures={}, runs={"a": calibrated(2_000_000)}, monitor=wave, review_cost=5)
+    write_report(path, title="", metrics={}, runs={"a": calibrated(2_000_000)}, monitor=wave, review_cost=5)
     assert path.stat().st_size < 150_000
 
 
 def test_an_unwritable_report_is_explained(tmp_path):
     with pytest.raises(UserError, match="Cannot write the report"):
-        write_report(tmp_path / "no" / "r.html", title="", figures={}, runs={}, monitor=None, review_cost=5)
+        write_report(tmp_path / "no" / "r.html", title="", metrics={}, runs={}, monitor=None, review_cost=5)
 
 
 @pytest.mark.parametrize("seed", range(3))
