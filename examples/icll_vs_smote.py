@@ -35,7 +35,8 @@ def read(file: Path, target: str | None) -> tuple[pd.DataFrame, pd.Series]:
 @click.option("--seeds", default=10, type=click.IntRange(min=1), help="Fits of each method to average.")
 @click.option("--plot", default="roc.png", help="Where to save the curves.")
 def main(file: Path, target: str | None, seeds: int, plot: str) -> None:
-    train, test, y_train, y_test = train_test_split(*read(file, target), test_size=0.33, random_state=42)
+    features, is_minority = read(file, target)
+    train, test, y_train, y_test = train_test_split(features, is_minority, test_size=0.33, random_state=42)
     if y_train.sum() <= SMOTE().k_neighbors or not y_test.any():
         raise click.ClickException(
             f"Too few minority rows: {y_train.sum()} to train, {y_test.sum()} to test."
@@ -44,20 +45,24 @@ def main(file: Path, target: str | None, seeds: int, plot: str) -> None:
         (SimpleImputer(strategy="median"), make_column_selector(dtype_include="number")),
         remainder=OneHotEncoder(handle_unknown="ignore", max_categories=20, sparse_output=False),
     )
-    X_train, X_test = encoder.fit_transform(train), encoder.transform(test)
+    X_train = encoder.fit_transform(train)
+    X_test = encoder.transform(test)
 
     methods = {
         "ICLL": lambda forest, seed: ICLLClassifier(forest, forest, random_state=seed),
         "SMOTE": lambda forest, seed: make_pipeline(SMOTE(random_state=seed), forest),
     }
-    grid = np.linspace(0, 1, 501)
+    grid = np.linspace(0, 1, 501)  # false positive rates at which the seeds' curves are averaged
     for name, build in methods.items():
         models = (build(RandomForestClassifier(random_state=seed), seed) for seed in range(seeds))
         scores = [model.fit(X_train, y_train).predict_proba(X_test)[:, 1] for model in models]
         auc = [roc_auc_score(y_test, score) for score in scores]
         result = f"{name}: ROC AUC {np.mean(auc):.3f} ± {np.std(auc):.3f}"
         print(result)
-        curves = [np.interp(grid, *roc_curve(y_test, score)[:2]) for score in scores]
+        curves = []
+        for score in scores:
+            false_positive_rate, true_positive_rate, _ = roc_curve(y_test, score)
+            curves.append(np.interp(grid, false_positive_rate, true_positive_rate))
         plt.plot(grid, np.mean(curves, axis=0), label=result)
 
     plt.plot([0, 1], [0, 1], ":", color="grey", label="chance")

@@ -74,7 +74,8 @@ class ICLLClassifier(ClassifierMixin, BaseEstimator):
         if len(classes) != 2:
             found = "one class" if len(classes) == 1 else f"{len(classes)} classes"
             raise ValueError(f"Only binary classification is supported. y has {found}.")
-        self.classes_, self._minority = classes, int(counts[1] <= counts[0])
+        self.classes_ = classes
+        self._minority = int(counts[1] <= counts[0])  # its index among the classes
         self.minority_class_ = classes[self._minority]
         rare = labels == self.minority_class_
 
@@ -89,9 +90,7 @@ class ICLLClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """By row and class. The minority's probability is the product of the layers'."""
         points = self._checked(X)
-        # Weighing by the classes, 0 and 1, picks the right column even of a layer that has only one.
-        first, second = (m.predict_proba(points) @ m.classes_ for m in (self.model_l1_, self.model_l2_))
-        rare = first * second
+        rare = _positive_probability(self.model_l1_, points) * _positive_probability(self.model_l2_, points)
         return np.column_stack([1 - rare, rare] if self._minority else [rare, 1 - rare])
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -106,12 +105,12 @@ class ICLLClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _find_borderline(self, points: np.ndarray, rare: np.ndarray) -> tuple[int, np.ndarray]:
+        """The number of clusters, and whether each row is borderline."""
         if len(points) <= self.max_cluster_rows:
             cluster = ward_clusters(points)
             return int(cluster.max()) + 1, np.isin(cluster, cluster[rare])
-        sample = check_random_state(self.random_state).choice(
-            len(points), self.max_cluster_rows, replace=False
-        )
+        rng = check_random_state(self.random_state)
+        sample = rng.choice(len(points), self.max_cluster_rows, replace=False)
         clusters = Clusters.fit(points[sample], rare[sample])
         return len(clusters.centroids), clusters.borderline(points) | rare
 
@@ -128,15 +127,24 @@ class ICLLClassifier(ClassifierMixin, BaseEstimator):
                 # The clustering decides these counts, so the caller cannot know them.
                 error.add_note(f"Layer {layer} has {target.sum()} positive rows of {len(target)}.")
                 raise
-        return self._seeded(RandomForestClassifier() if model is None else model).fit(points, target)
+        if model is None:
+            model = RandomForestClassifier()
+        return self._seeded(model).fit(points, target)
 
     def _seeded(self, estimator: Any) -> Any:
-        copy, rng = clone(estimator), check_random_state(self.random_state)
-        for name, value in copy.get_params().items():
+        """A clone in which every `random_state` that was left unset, at any depth, follows from this one's."""
+        seeded = clone(estimator)
+        rng = check_random_state(self.random_state)
+        for name, value in seeded.get_params().items():
             if name.split("__")[-1] == "random_state" and value is None:
-                copy.set_params(**{name: rng.randint(2**31 - 1)})
-        return copy
+                seeded.set_params(**{name: rng.randint(np.iinfo(np.int32).max)})
+        return seeded
 
     def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         return validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+
+
+def _positive_probability(layer: Any, points: np.ndarray) -> np.ndarray:
+    """Weighing by the classes, 0 and 1, picks the right column even of a layer that has only one."""
+    return layer.predict_proba(points) @ layer.classes_
