@@ -13,6 +13,7 @@ from benchmarks import shapes
 from benchmarks.reference import STREAMS, Stream, backtest, judge, peers
 from stream_icll.decisions.policy import best_threshold
 from stream_icll.durations import DAY
+from stream_icll.model.refresh import ThresholdCurve
 from stream_icll.simulator import CARD_TESTING, Simulator
 
 SEEDS = range(3)
@@ -92,9 +93,8 @@ def adaptation() -> None:
         new = np.concatenate([day.pattern for day in simulator.payments()]) == CARD_TESTING
         times, before = frame.time[new].to_numpy(), frame.time.between(15 * DAY, 30 * DAY).to_numpy()
         for name, score in simulated(frame, DAY, ["lightgbm", "lightgbm-often", "river"]).items():
-            threshold = best_threshold(
-                score[before], frame.fraud[before].to_numpy(), np.ones(before.sum()), 1
-            )
+            curve = ThresholdCurve.of(score[before], frame.fraud[before].to_numpy(), np.ones(before.sum()))
+            threshold = best_threshold(curve, beta=1)
             meanings = {
                 "over its best threshold so far": pd.Series(score >= threshold),
                 "in its day's top 2%": pd.Series(score).groupby(frame.time // DAY).rank(pct=True) > 0.98,

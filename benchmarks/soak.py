@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from stream_icll.durations import DAY
+from stream_icll.processor import Batch, Processor
 from stream_icll.schema.labels import Labels
 from stream_icll.settings import AlertSettings, ModelSettings, StateSettings
 from stream_icll.simulator import ROLES
 from stream_icll.state.manager import StateManager
-from stream_icll.state.store import open_store
+from stream_icll.state.storage import open_storage
 from tests import rig
 
 A_DAY, STEP, REPORTED, SERVED = 1_000_000, 4_000, 2_000_000, 400_000
@@ -36,23 +37,22 @@ def peak_megabytes(process: int | str = "self") -> int:
 
 
 def soak(folder: Path, rows: int) -> None:
-    """Through the service's detector and SQLite, without Kafka."""
-    settings, late = ModelSettings(maturity=10 * DAY, retention=10 * DAY), []
-    with open_store(StateSettings(state_dir=folder)) as store:
-        durable, began = StateManager(store, ROLES, settings, AlertSettings(), None), time.perf_counter()
+    """Through the service's processor and SQLite, without Kafka."""
+    settings = ModelSettings(maturity=10 * DAY, retention=10 * DAY)
+    late = []
+    with open_storage(StateSettings(state_dir=folder)) as storage:
+        processor = Processor(StateManager(storage, ROLES, settings, None), settings, AlertSettings())
+        processor.recover()
+        began = time.perf_counter()
         for first in range(0, rows, STEP):
             table, fraud = traffic(first, STEP)
             columns = {name: table[name].chunk(0) for name in table.column_names}
-            ids, times = columns.pop("id").to_pylist(), np.array(columns.pop("time"))
-            batch = durable.cells.read(ids, times, columns)
-            late.append(Labels(batch.key, batch.time + DAY, np.ones(STEP, np.int8))[fraud])
+            ids = columns.pop("id").to_pylist()
+            times = np.array(columns.pop("time"))
+            batch = processor.encoder.read(ids, times, columns)
+            late.append(Labels.chargebacks(batch.key, batch.time + DAY, np.ones(STEP, np.int8))[fraud])
             labels = late.pop(0) if len(late) > A_DAY // STEP else Labels.empty()
-            with store.database.transaction():
-                step = durable.pipeline.detector.step(batch, labels)
-                durable.pipeline.watch(step.lesson)
-                durable.seal(step.lesson, {})
-            durable.pipeline.refresh(wait=True)
-            durable.checkpoint()
+            processor.process(Batch(batch, labels))
             if (first + STEP) % REPORTED == 0:
                 speed, began = REPORTED / (time.perf_counter() - began), time.perf_counter()
                 disk = sum(path.stat().st_size for path in folder.iterdir())
@@ -60,7 +60,7 @@ def soak(folder: Path, rows: int) -> None:
                     f"{(first + STEP) / 1e6:3.0f} million: {speed:,.0f} a second,"
                     f" {peak_megabytes()} MB at most, {disk / 1e9:.1f} GB of disk"
                 )
-        durable.checkpoint(now=True)
+        processor.checkpoint()
 
 
 def serve(folder: Path, start: int) -> None:

@@ -5,13 +5,7 @@ stream-icll serve --state-dir state --amount amount --entity card --entity merch
 
 import click
 
-from stream_icll.durations import DAY
-from stream_icll.errors import UserError
-from stream_icll.kafka import client_for
-from stream_icll.offline.replay import Replay
-from stream_icll.offline.timeline import Timeline
-from stream_icll.settings import KafkaSettings
-from stream_icll.simulator import LABEL_DELAY, ROLES, Simulator
+from stream_icll.producer import DAY, KafkaSettings, ReplaySettings, UserError, send_simulation
 
 
 @click.command(help=__doc__)
@@ -19,12 +13,12 @@ from stream_icll.simulator import LABEL_DELAY, ROLES, Simulator
 @click.option("--days", type=int, help="How many to send. Endless if left out.")
 @click.option("--seconds-a-day", default=5.0, show_default=True)
 def main(bootstrap: str, days: int | None, seconds_a_day: float) -> None:
-    kafka = KafkaSettings(bootstrap=bootstrap)
-    replay = Replay(Simulator(days), Timeline(LABEL_DELAY), ROLES, kafka, speed=DAY / seconds_a_day)
+    pace = ReplaySettings(speed=DAY / seconds_a_day)
     try:
-        print(f"Sent {sum(replay.run(client_for(kafka))):,} transactions")
+        sent = send_simulation(days, kafka=KafkaSettings(bootstrap=bootstrap), pace=pace)
     except UserError as error:
         raise click.ClickException(str(error)) from None
+    print(f"Sent {sent.transactions:,} transactions")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,6 @@
+"""The failures that are reported to users, and not as a traceback."""
+
+
 class UserError(Exception):
     """Something the user can put right. The message names the cause and the fix, in one or two lines."""
 

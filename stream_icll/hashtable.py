@@ -5,7 +5,6 @@ import numpy as np
 from stream_icll.columns import compact
 from stream_icll.hashing import scramble
 from stream_icll.jit import jit
-from stream_icll.serialization import StateDict
 
 NO_KEY = 0
 NO_ROW = -1
@@ -14,6 +13,7 @@ LAST_SEEN = 0  # the column by which rows are evicted
 
 @jit
 def _slot_of(slots: np.ndarray, stored: np.ndarray, key: np.uint64) -> np.int64:
+    """The slot that holds the key's row, or the free one in which it belongs."""
     mask = len(slots) - 1
     slot = np.int64(key >> np.uint64(1)) & mask
     while slots[slot] != NO_ROW and stored[slots[slot]] != key:
@@ -32,13 +32,15 @@ def row_of(index: tuple, key: np.uint64) -> int:
 def _probe(
     slots: np.ndarray, stored: np.ndarray, size: int, keys: np.ndarray, add: bool
 ) -> tuple[np.ndarray, int]:
+    """Each key's row, and the table's size afterwards."""
     rows = np.full(len(keys), NO_ROW, np.int32)
     for i, key in enumerate(keys):
         if key == NO_KEY:
             continue
         slot = _slot_of(slots, stored, key)
         if add and slots[slot] == NO_ROW:
-            slots[slot], stored[size] = size, key
+            slots[slot] = size
+            stored[size] = key
             size += 1
         rows[i] = slots[slot]
     return rows, size
@@ -57,29 +59,36 @@ def locate(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     return _locate(scramble(keys.astype(np.uint64), 0), scramble(among.astype(np.uint64), 0))
 
 
-class Table:
-    """An open-addressing hash table over dense arrays, so that compiled loops can work on `values`.
+class HashTable:
+    """Open addressing over dense arrays, so that compiled loops can work on `values`.
 
-    >>> table = Table(blank=np.zeros(1))
+    >>> table = HashTable(blank=np.zeros(1))
     >>> table.add(np.array([7, 9, 7], np.uint64)).tolist(), table.find(np.array([9, 5], np.uint64)).tolist()
     ([0, 1, 0], [1, -1])
     """
 
     def __init__(self, blank: np.ndarray) -> None:
-        self._blank, self.size = blank, 0
-        self._rebuild(np.empty(0, np.uint64), np.empty((0, len(blank)), blank.dtype))
+        self._blank = blank
+        self.size = 0
+        self.fill(np.empty(0, np.uint64), np.empty((0, len(blank)), blank.dtype))
 
     @property
     def index(self) -> tuple[np.ndarray, np.ndarray]:
         return self._slots, self._keys
 
+    @property
+    def keys(self) -> np.ndarray:
+        """By row."""
+        return self._keys[: self.size]
+
     def find(self, keys: np.ndarray) -> np.ndarray:
-        return _probe(self._slots, self._keys, self.size, keys.ravel(), False)[0].reshape(keys.shape)
+        rows, _ = _probe(self._slots, self._keys, self.size, keys.ravel(), False)
+        return rows.reshape(keys.shape)
 
     def add(self, keys: np.ndarray) -> np.ndarray:
         """The row of each key; a new key gets a blank one."""
         if self.size + keys.size > len(self._keys):
-            self._rebuild(self._keys[: self.size], self.values[: self.size], spare=keys.size)
+            self.fill(self.keys, self.values[: self.size], spare=keys.size)
         before = self.size
         rows, self.size = _probe(self._slots, self._keys, before, keys.ravel(), True)
         self.values[before : self.size] = self._blank
@@ -89,25 +98,22 @@ class Table:
         self._reindex(compact([self._keys, self.values], rows))
 
     def evict(self, limit: int) -> None:
-        """Once over the limit, drop the longest idle rows, with enough to spare that it happens rarely."""
+        """Once over the limit, drop the longest idle rows: a tenth of it, so that this happens rarely."""
         if self.size > limit:
             dropped = self.size - limit * 9 // 10
-            self.keep(np.sort(np.argpartition(self.values[: self.size, LAST_SEEN], dropped)[dropped:]))
+            by_idleness = np.argpartition(self.values[: self.size, LAST_SEEN], dropped)
+            self.keep(np.sort(by_idleness[dropped:]))
 
-    def state(self) -> StateDict:
-        return {"keys": self._keys[: self.size].copy(), "values": self.values[: self.size].copy()}
-
-    def restore(self, state: StateDict) -> None:
-        self._rebuild(state["keys"], state["values"])
-
-    def _rebuild(self, keys: np.ndarray, values: np.ndarray, spare: int = 0) -> None:
+    def fill(self, keys: np.ndarray, values: np.ndarray, spare: int = 0) -> None:
+        """Replace the content."""
         capacity = (len(keys) + spare) * 3 // 2 + 16
         self._slots = np.empty(1 << (capacity * 3 // 2).bit_length(), np.int32)
         self._keys = np.zeros(capacity, np.uint64)
+        self._keys[: len(keys)] = keys
         self.values = np.zeros((capacity, len(self._blank)), self._blank.dtype)
-        self._keys[: len(keys)], self.values[: len(keys)] = keys, values
+        self.values[: len(keys)] = values
         self._reindex(len(keys))
 
     def _reindex(self, size: int) -> None:
         self._slots[:] = NO_ROW
-        self.size = _probe(self._slots, self._keys, 0, self._keys[:size], True)[1]
+        _, self.size = _probe(self._slots, self._keys, 0, self._keys[:size], True)

@@ -14,7 +14,6 @@ _ARRAY = 1  # MessagePack extension type: an array's type and shape
 
 
 def pack(state: Any) -> bytes:
-    """Dataclasses are packed as dicts of their fields."""
     return b"".join(pack_in_pieces(state))
 
 

@@ -28,6 +28,8 @@ _COUNTRIES = np.array(["NL", "DE", "BE", "FR", "GB", "US", "ES", "BR"])
 
 @dataclass
 class Payments(Columns):
+    """One day's payments."""
+
     time: np.ndarray
     card: np.ndarray
     merchant: np.ndarray
@@ -76,16 +78,22 @@ class Simulator:
 
 
 class _World:
+    """The cards and merchants, and their habits."""
+
     def __init__(self, per_day: int, rng: np.random.Generator) -> None:
-        self.per_day, self.rng = per_day, rng
-        cards, merchants = max(50, per_day // 2), 8 * max(5, per_day // 80)
+        self.per_day = per_day
+        self.rng = rng
+        cards = max(50, per_day // 2)
+        merchants = 8 * max(5, per_day // 80)
         self.budget = rng.lognormal(3.3, 0.5, cards)
         self.home = rng.choice(3, cards, p=[0.7, 0.2, 0.1])
         self.haunts = rng.integers(merchants, size=(cards, 12))
         self.crooked_until = np.zeros(merchants)
 
     def _spending(self, card: np.ndarray, merchant: np.ndarray, abroad: float) -> Payments:
-        rng, size, category = self.rng, len(card), merchant % len(_CATEGORIES)
+        rng = self.rng
+        size = len(card)
+        category = merchant % len(_CATEGORIES)
         return Payments(
             time=rng.normal(14, 4.5, size) * HOUR,
             card=card,

@@ -1,16 +1,17 @@
 """Small simulated streams, and the ways in which tests feed them to the product."""
 
 import json
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import numpy as np
 import pandas as pd
 
 from stream_icll.durations import DAY
-from stream_icll.features.histories import MEMORY
+from stream_icll.engine.records import ScoredTransactions
 from stream_icll.kafka.memory import MemoryBroker
 from stream_icll.offline.backtest import open_backtest
+from stream_icll.processor import Processor
 from stream_icll.service.service import Service
 from stream_icll.settings import (
     AlertSettings,
@@ -22,23 +23,10 @@ from stream_icll.settings import (
 )
 from stream_icll.simulator import ROLES, Simulator
 from stream_icll.state.manager import StateManager
-from stream_icll.state.store import open_store
+from stream_icll.state.storage import open_storage
 from tests.rig import until
 
-FLAGS = [
-    "--id",
-    "id",
-    "--time",
-    "time",
-    "--label",
-    "fraud",
-    "--amount",
-    "amount",
-    "--entity",
-    "card",
-    "--entity",
-    "merchant",
-]
+FLAGS = shlex.split("--id id --time time --label fraud --amount amount --entity card --entity merchant")
 
 
 def payments(days=16, per_day=1_250, seed=0, wave=(0, 99)):
@@ -69,22 +57,27 @@ def backtest(
     settings = ModelSettings(**model), alerts or AlertSettings(), state or StateSettings()
     with open_backtest([path], roles, source, *settings, print) as run:
         answers = [played.step.answers for played in run.play(explain=False)]
+    columns = ScoredTransactions.concat(answers).flat()
     names = ("score", "alert", "warming_up", "version", "layer1", "layer2")
-    return frame.assign(**{name: np.concatenate([getattr(a, name) for a in answers]) for name in names}), run
+    return frame.assign(**{name: columns[name] for name in names}), run
+
+
+def recovered(storage, roles=ROLES, **model):
+    settings = ModelSettings(**model)
+    processor = Processor(StateManager(storage, roles, settings, None), settings, AlertSettings())
+    processor.recover()
+    return processor
 
 
 def remembered(where):
     """The transactions, labels and frauds that a state has learned, by recovering it as a new process would."""
     state = StateSettings(state_url=where) if isinstance(where, str) else StateSettings(state_dir=where)
-    with open_store(state) as store:
-        pipeline = StateManager(store, Roles(), ModelSettings(), AlertSettings(), None).pipeline
-    histories = pipeline.detector.featurizer.histories.table.state()["values"].view(MEMORY)
-    frauds = int(pipeline.monitor.snapshot().cohorts.frauds.sum())
-    return (
-        pipeline.detector.model.rows,
-        frauds + int(histories["cleans"].sum()) // 2,
-        frauds,
-    )  # a card's and a merchant's
+    with open_storage(state) as storage:
+        processor = recovered(storage, Roles())
+    frauds = int(processor.monitor.snapshot().cohorts.frauds.sum())
+    # Each is counted for a card and for a merchant.
+    legitimate = int(processor.detector.featurizer.histories.table.records["cleans"].sum()) // 2
+    return processor.detector.model.rows, frauds + legitimate, frauds
 
 
 class WatchedBroker(MemoryBroker):
@@ -108,14 +101,14 @@ class InProcess:
     def __init__(self, state, broker=None, roles=ROLES, kafka=None, **model):
         self.broker = broker or WatchedBroker()
         self.service = Service(self.broker, kafka or KafkaSettings(), state, roles, ModelSettings(**model))
-        self.counts = self.service.vitals.counts
+        self.counts = self.service.metrics.counts
 
     @contextmanager
     def running(self):
         with ThreadPoolExecutor(1) as thread:
             self._job = thread.submit(self.service.run)
             try:
-                self.until(lambda: self.service.vitals.health() != "starting")
+                self.until(lambda: self.service.metrics.health() != "starting")
                 yield self
             finally:
                 self.service.stop.set()
@@ -123,7 +116,7 @@ class InProcess:
 
     @property
     def detector(self):
-        return self.service.worker.durable.pipeline.detector
+        return self.service.processor.detector
 
     def until(self, condition):
         until(lambda: condition() or (self._job.done() and self._job.result()))

@@ -160,7 +160,7 @@ def test_poison_leaves_later_scores_finite_and_as_good(payments, tmp_path_factor
             scores = [each["score"] for each in service.feed(sent, told)]
         assert len(scores) == len(sent) and np.isfinite(scores).all()
         assert service.counts["matured"] == service.counts["refresh_failures"] == 0
-        assert len(service.detector.featurizer.columns) < 80
+        assert len(service.detector.featurizer.input_names) < 80
         return average_precision_score(payments.fraud[-10_000:], scores[-10_000:])
 
     assert precision(poisoned=True) > precision(poisoned=False) - 0.04

@@ -12,7 +12,7 @@ from stream_icll.errors import StorageError
 from stream_icll.settings import StateSettings
 from stream_icll.state import versions
 from stream_icll.state.postgres import PostgreSQL
-from stream_icll.state.store import open_store
+from stream_icll.state.storage import open_storage
 from tests import rig, streams
 from tests.streams import InProcess
 
@@ -50,7 +50,10 @@ def test_it_shares_a_schema_and_needs_no_right_to_create_once_its_tables_exist(d
         owner.execute(f"CREATE ROLE {user} LOGIN")
         owner.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC")
         url = database_url.replace("//icll@", f"//{user}@")
-        with pytest.raises(StorageError, match="permission denied"), open_store(StateSettings(state_url=url)):
+        with (
+            pytest.raises(StorageError, match="permission denied"),
+            open_storage(StateSettings(state_url=url)),
+        ):
             pass
 
         rig.run("model", "list", "--state-url", database_url, check=True)
@@ -63,8 +66,8 @@ def test_it_shares_a_schema_and_needs_no_right_to_create_once_its_tables_exist(d
 
 def test_workers_that_start_together_create_the_tables_once(database_url):
     def start(_):
-        with open_store(StateSettings(state_url=database_url)) as store:
-            return store.database.all("SELECT format FROM icll_metadata")
+        with open_storage(StateSettings(state_url=database_url)) as storage:
+            return storage.database.all("SELECT format FROM icll_metadata")
 
     with ThreadPoolExecutor(4) as threads:
         assert [len(rows) for rows in threads.map(start, range(4))] == [1] * 4
@@ -100,9 +103,9 @@ def test_a_long_turn_that_is_busy_is_waited_for_and_nobody_says_ready_meanwhile(
         with closing(PostgreSQL(database_url)) as busy, busy.transaction():
             busy.take_turn()
             service.put("transactions", streams.transactions(payments[100:200]))
-            service.until(lambda: busy.one("SELECT true") and service.service.vitals.health() == "not_ready")
+            service.until(lambda: busy.one("SELECT true") and service.service.metrics.health() == "not_ready")
         service.until(
-            lambda: service.counts["transactions"] == 200 and service.service.vitals.health() == "ok"
+            lambda: service.counts["transactions"] == 200 and service.service.metrics.health() == "ok"
         )
 
 
@@ -113,7 +116,7 @@ def test_an_operator_can_freeze_learning_while_a_step_waits_for_kafka(
     """The first step also registers columns, and this one parks labels."""
     rows = payments[100:120]
     waiting = []
-    with InProcess(state).running() as service, open_store(state) as store:
+    with InProcess(state).running() as service, open_storage(state) as storage:
         if not first_step:
             service.feed(streams.transactions(payments[:100]))
         with monkeypatch.context() as outage:
@@ -122,6 +125,6 @@ def test_an_operator_can_freeze_learning_while_a_step_waits_for_kafka(
                 service.put("transactions", streams.transactions(rows))
                 service.put("labels", streams.labels(rows))
             service.until(lambda: waiting)
-            versions.freeze(store, True)
+            versions.freeze(storage, True)
         service.feed()
         assert service.detector.frozen and service.counts["labels"] == 20 and not service.counts["recoveries"]

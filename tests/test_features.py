@@ -4,23 +4,22 @@ import pytest
 from stream_icll.decisions.wording import describe
 from stream_icll.durations import DAY
 from stream_icll.features.featurizer import Feature
-from stream_icll.features.histories import FEATURES, Histories, Verdicts
-from stream_icll.hashtable import Table
+from stream_icll.features.histories import FEATURES, EntityLabels, Histories
+from stream_icll.hashtable import HashTable
 
 
-def verdicts(*rows):
-    """Each row is: before, fraud, clean, day. All are on entity 1."""
-    before, fraud, clean, day = np.array(rows, float).reshape(-1, 4).T
+def labels(*rows):
+    """Each row is: first_row, fraud, clean, day. All are on entity 1."""
+    first_row, fraud, clean, day = np.array(rows, float).reshape(-1, 4).T
     ones = np.ones(len(rows))
     entities = np.ones((len(rows), 1), np.uint64)
-    return Verdicts(
-        before.astype("i4"),
+    return EntityLabels(
+        first_row.astype("i4"),
         fraud.astype("i1"),
         clean.astype("i1"),
         day * DAY,
         ones,
         ones.astype("f4"),
-        entities,
         entities,
     )
 
@@ -28,7 +27,7 @@ def verdicts(*rows):
 def features(days, amounts, *told):
     entities = np.ones((len(days), 1), np.uint64)
     found = Histories(100).advance(
-        entities, np.array(days, float) * DAY, np.array(amounts, float), verdicts(*told)
+        entities, np.array(days, float) * DAY, np.array(amounts, float), labels(*told)
     )
     return dict(zip(FEATURES, found[:, 0].T.tolist(), strict=True))
 
@@ -69,7 +68,7 @@ def test_chargebacks_that_overtake_clean_rows_make_the_same_run():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_table_is_a_dict_that_forgets_the_longest_idle(seed):
-    rng, table, seen = np.random.default_rng(seed), Table(np.zeros(1)), {}
+    rng, table, seen = np.random.default_rng(seed), HashTable(np.zeros(1)), {}
     for now in range(40):
         keys = rng.integers(1, 400, 30).astype(np.uint64)
         rows = table.add(keys)

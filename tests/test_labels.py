@@ -3,9 +3,11 @@
 import pytest
 
 from stream_icll.durations import DAY
+from stream_icll.engine.records import LabelChanges
 from stream_icll.hashing import hash_ids
 from stream_icll.schema.labels import Status
 from stream_icll.settings import StateSettings
+from stream_icll.state.storage import open_storage
 from tests import streams
 from tests.streams import InProcess
 
@@ -25,15 +27,11 @@ def service(state):
 
 
 def status(service, id):
-    (change,) = [c for c in lessons(service) if hash_ids([id])[0] in c.key][-1:] or [None]
-    return Status.WAITING if change is None else Status(change.status[change.key == hash_ids([id])[0]][-1])
-
-
-def lessons(service):
-    from stream_icll.state.store import open_store
-
-    with open_store(service.service.state) as store, store.database.transaction():
-        return [lesson.changes for _, lesson in store.journal.after(0)]
+    """As the journal last had it."""
+    with open_storage(service.service.state) as storage, storage.database.transaction():
+        changes = LabelChanges.concat([entry.labels.changes for _, entry in storage.journal.page_after(0)])
+    own = changes.status[changes.transactions.key == hash_ids([id])[0]]
+    return Status(own[-1]) if len(own) else Status.WAITING
 
 
 def test_a_duplicate_is_learned_once(service):

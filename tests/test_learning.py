@@ -8,11 +8,10 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from stream_icll.durations import DAY
-from stream_icll.errors import UserError
 from stream_icll.model import model
 from stream_icll.model.delays import Delays
 from stream_icll.offline.metrics import ranking_metrics
-from stream_icll.settings import AlertSettings, Roles
+from stream_icll.settings import AlertSettings, Roles, StateSettings
 from stream_icll.simulator import ROLES, START
 from tests.streams import backtest
 
@@ -70,7 +69,7 @@ def test_no_score_depends_on_a_label_from_its_future(payments, tmp_path, delay, 
 
 def test_chargebacks_alone_teach_it_long_before_anything_matures(payments, scored, tmp_path):
     alone, run = backtest(payments, tmp_path, delay=(0.1 * DAY, 2 * DAY), only_fraud=True)
-    assert run.events["matured"] == 0
+    assert run.counts["matured"] == 0
     assert precision(later(alone)) > precision(later(scored)) - 0.05
     assert later(alone).score.sum() == pytest.approx(later(alone).fraud.sum(), rel=0.15)
 
@@ -98,7 +97,7 @@ def test_degenerate_streams_get_sound_scores(x, fraud, tmp_path, monkeypatch):
     monkeypatch.setattr("stream_icll.files.FileHistory.leak", lambda self: None)
     frame = pd.DataFrame({"time": np.arange(3_000) * 60, "x": x * 1.0, "fraud": fraud.astype(int)})
     scored, run = backtest(frame, tmp_path, BARE, (600.0, 600.0))
-    assert scored.score.between(0, 1).all() and not run.events["refresh_failures"]
+    assert scored.score.between(0, 1).all() and not run.counts["refresh_failures"]
     if 0 < fraud.mean() < 1:
         assert scored.score[2_000:].mean() == pytest.approx(fraud.mean(), rel=0.5)
     elif not fraud.any():
@@ -107,7 +106,7 @@ def test_degenerate_streams_get_sound_scores(x, fraud, tmp_path, monkeypatch):
 
 def test_id_label_and_time_are_never_features(payments, tmp_path):
     run = backtest(payments[:500], tmp_path, replace(ROLES, ignore=("country",)))[1]
-    subjects = {feature.subject for feature in run.pipeline.detector.featurizer.features}
+    subjects = {feature.subject for feature in run.processor.detector.featurizer.features}
     assert subjects == {
         "hour",
         "weekday",
@@ -120,26 +119,31 @@ def test_id_label_and_time_are_never_features(payments, tmp_path):
     }
 
 
-def test_a_fraud_whose_features_were_not_held_is_refused_rather_than_given_anothers(
-    payments, tmp_path, monkeypatch
-):
+def test_a_repeated_id_is_learned_from_as_the_service_would(payments, tmp_path, monkeypatch):
     monkeypatch.setattr("stream_icll.files.reader.CHUNK_ROWS", 500)
     copy = payments[499:500].assign(fraud=1)
     rows = pd.concat([payments[:499], copy.assign(fraud=0), copy, payments[500:3_000]])
-    with pytest.raises(UserError, match="An id occurs twice"):
-        backtest(rows, tmp_path)
+    in_memory = backtest(rows, tmp_path)[0]
+    stored = backtest(rows, tmp_path, state=StateSettings(state_dir=tmp_path / "state", hash_key="k"))[1]
+    assert in_memory.score.iloc[499] == in_memory.score.iloc[500]
+    assert stored.counts["redelivered"] == 1
 
 
 def test_the_window_and_the_histories_are_bounded(payments, tmp_path):
-    scored, run = backtest(payments, tmp_path, window=1_000)
-    window = run.pipeline.detector.model.window
-    assert len(window.rows) <= 1_000
+    limit = 20_000
+    rows = payments.assign(session=payments.id, device=payments.id)  # two new entities in every row
+    roles = replace(ROLES, entity=(*ROLES.entity, "session", "device"))
+    scored, run = backtest(rows, tmp_path, roles, window=1_000, max_entities=limit)
+    detector = run.processor.detector
+    assert len(detector.model.window.rows) <= 1_000
+    assert limit / 2 < detector.featurizer.histories.table.size <= limit < 2 * len(rows)
+    assert limit < detector.featurizer.categories.table.size <= 2 * limit
     assert later(scored).score.sum() == pytest.approx(later(scored).fraud.sum(), rel=0.25)
 
 
 @pytest.mark.parametrize("settings", [{}, {"layers": False}, {"learner": "logistic", "cost": "amount"}])
 def test_a_contribution_is_what_a_typical_value_would_take_off(payments, tmp_path, settings):
-    fitted = backtest(payments[:4_000], tmp_path, **settings)[1].pipeline.detector.model
+    fitted = backtest(payments[:4_000], tmp_path, **settings)[1].processor.detector.model
     layers, rows = fitted.fit.layers, fitted.window.rows[fitted.window.rows.status == 1][:5]
     contributions = layers.contributions(rows.features, rows.amount)
     for at, typical in enumerate(layers.typical):
@@ -151,14 +155,14 @@ def test_a_contribution_is_what_a_typical_value_would_take_off(payments, tmp_pat
 
 
 def test_a_failed_refresh_leaves_the_old_model_serving(payments, tmp_path, monkeypatch):
-    def refit(layers, examples, weight, features, beta, seed, burst, real=model.refit):
+    def refit(layers, examples, weight, features, seed, burst, real=model.refit):
         if seed[1] >= 4:
             raise MemoryError
-        return real(layers, examples, weight, features, beta, seed, burst)
+        return real(layers, examples, weight, features, seed, burst)
 
     monkeypatch.setattr(model, "refit", refit)
     scored, run = backtest(payments, tmp_path)
-    assert scored.version.max() == 4 and run.events["refresh_failures"] > 1
+    assert scored.version.max() == 4 and run.counts["refresh_failures"] > 1
     assert precision(later(scored)) > 0.6
 
 

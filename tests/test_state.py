@@ -12,14 +12,12 @@ from sklearn.metrics import average_precision_score
 
 from stream_icll.durations import DAY
 from stream_icll.errors import UserError
-from stream_icll.features.histories import MEMORY
 from stream_icll.settings import KafkaSettings, Roles, StateSettings
 from stream_icll.simulator import ROLES
-from stream_icll.state import manager as durable
-from stream_icll.state import versions
-from stream_icll.state.checkpoint_stores import DatabaseVault
+from stream_icll.state import checkpointer, versions
+from stream_icll.state.checkpoint_stores import DatabaseCheckpointStore
 from stream_icll.state.checkpoints import Checkpoint, worth_keeping
-from stream_icll.state.store import open_store, sole_use
+from stream_icll.state.storage import open_storage, sole_use
 from tests import streams
 from tests.streams import InProcess
 
@@ -31,7 +29,7 @@ def folder(tmp_path):
 
 @pytest.fixture(autouse=True)
 def checkpoint_every_version(monkeypatch):
-    monkeypatch.setattr(durable, "REST", 0)
+    monkeypatch.setattr(checkpointer, "REST", 0)
 
 
 def train(state, rows, **options):
@@ -71,18 +69,18 @@ def test_a_truncated_checkpoint_falls_back_loudly_and_loses_nothing(folder, paym
     assert f"{newest.name} is damaged" in caplog.text
 
 
-def test_a_shared_vault_spares_what_is_kept_and_what_another_worker_may_be_about_to_list(database_url):
-    vault = DatabaseVault(database_url)
-    with open_store(StateSettings(state_url=database_url)) as store:
+def test_a_shared_store_spares_what_is_kept_and_what_another_worker_may_be_about_to_list(database_url):
+    store = DatabaseCheckpointStore(database_url)
+    with open_storage(StateSettings(state_url=database_url)) as storage:
         for name in ("kept", "dropped", "young"):
-            vault.write(name, [memoryview(b"con"), memoryview(b"tent")])
-        store.database.run(
+            store.write(name, [memoryview(b"con"), memoryview(b"tent")])
+        storage.database.run(
             "UPDATE icll_checkpoint_files SET written = now() - interval '1 hour' WHERE name <> 'young'"
         )
-    vault.sweep({"kept"})
-    assert [vault.read(name) for name in ("kept", "dropped", "young")] == [b"content", b"", b"content"]
-    vault.sweep(set())
-    assert [vault.read(name) for name in ("kept", "young")] == [b"", b"content"]
+    store.delete_all_but({"kept"})
+    assert [store.read(name) for name in ("kept", "dropped", "young")] == [b"content", b"", b"content"]
+    store.delete_all_but(set())
+    assert [store.read(name) for name in ("kept", "young")] == [b"", b"content"]
 
 
 def refusal(state, broker=None, **options):
@@ -152,16 +150,16 @@ def test_a_warm_start_scores_well_from_the_first_message(folder, payments, tmp_p
 
 def test_a_rollback_takes_bad_labels_out_of_a_running_service(state, payments, tmp_path_factory):
     good, bad = payments[:8_000], payments[8_000:9_000]
-    with InProcess(state).running() as service, open_store(state) as store:
+    with InProcess(state).running() as service, open_storage(state) as storage:
         service.feed(streams.transactions(good), streams.labels(good, delay=0))
         last_good = service.detector.model.version
         service.feed(streams.transactions(bad), streams.labels(bad.assign(fraud=1), delay=0))
         service.until(lambda: service.detector.model.version > last_good)
-        version = max(each.version for each in versions.kept_versions(store) if each.transactions <= 8_000)
+        version = max(each.version for each in versions.kept_versions(storage) if each.transactions <= 8_000)
         poisoned = service.detector.model.last_version
         assert len(memory(service)[1]) > 900
 
-        assert versions.roll_back(store, version) >= 1_000
+        assert versions.roll_back(storage, version) >= 1_000
         service.until(lambda: service.counts["recoveries"] and service.detector.model.rows == 9_000)
         service.feed()
         assert len(memory(service)[1]) <= good.fraud.sum()
@@ -169,8 +167,7 @@ def test_a_rollback_takes_bad_labels_out_of_a_running_service(state, payments, t
         probe = streams.transactions(payments[9_000:9_500])
         assert np.mean([score["score"] for score in service.feed(probe)]) < 0.04
         assert (
-            service.detector.featurizer.histories.table.values.view(MEMORY)["frauds_long"].sum()
-            <= 2 * good.fraud.sum()
+            service.detector.featurizer.histories.table.records["frauds_long"].sum() <= 2 * good.fraud.sum()
         )
 
         service.feed(labels=streams.labels(payments[:9_000], delay=0))
@@ -178,15 +175,15 @@ def test_a_rollback_takes_bad_labels_out_of_a_running_service(state, payments, t
 
 
 def test_frozen_learning_keeps_labels_until_it_is_resumed(state, payments):
-    with InProcess(state).running() as service, open_store(state) as store:
-        versions.freeze(store, True)
+    with InProcess(state).running() as service, open_storage(state) as storage:
+        versions.freeze(storage, True)
         scores = service.feed(
             streams.transactions(payments[:5_000]), streams.labels(payments[:4_000], delay=0)
         )
         assert (
             len(scores) == 5_000 and service.counts["labels_learned"] == service.detector.model.version == 0
         )
-        versions.freeze(store, False)
+        versions.freeze(storage, False)
         service.until(lambda: service.counts["labels_learned"] == 4_000 and service.detector.model.version)
 
 

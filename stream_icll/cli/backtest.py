@@ -57,13 +57,13 @@ def backtest(
 
     history = run.history
     results = run.results.judged()
-    monitor = run.pipeline.monitor
+    monitor = run.processor.monitor
     metrics: dict[str, Any] = {
         "transactions": history.rows,
         "set_aside": len(history.set_aside),
         "warming_up": run.warming_up,
         **summarise(results, history.roles, alerts),
-        "refreshes": run.events["refreshes"],
+        "refreshes": run.counts["refreshes"],
         "incidents": len(monitor.incidents),
     }
     table = {_caption(key, history.roles, alerts): show(value) for key, value in metrics.items()}

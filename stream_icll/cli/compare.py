@@ -66,7 +66,7 @@ def compare(
         with progress(f"Comparing {len(shadows)} methods", history.rows) as bar:
             for played in run.play(explain=False):
                 for shadow in shadows:
-                    shadow.follow(played.step, run.pipeline.detector)
+                    shadow.follow(played.step, run.processor.detector)
                 bar.update(len(played.time))
 
     results = {shadow.name: shadow.results(run.results).judged() for shadow in shadows}
@@ -100,7 +100,8 @@ def _default_methods(rows: int) -> tuple[str, ...]:
 
 
 def _describe_classes(classes: dict[str, Any]) -> str:
-    frauds, legitimate = classes["frauds"], classes["legitimate"]
+    frauds = classes["frauds"]
+    legitimate = classes["legitimate"]
     return (
         f"{frauds:,} frauds and {legitimate:,} legitimate rows, 1 to {legitimate / frauds:,.0f}:"
         f" {classes['imbalance']} imbalance."

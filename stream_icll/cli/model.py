@@ -24,17 +24,18 @@ def model(action: str, version: int | None, as_json: bool, state: StateSettings)
         )
 
     from stream_icll.state import versions
-    from stream_icll.state.store import DATABASE, open_store
+    from stream_icll.state.storage import DATABASE, open_storage
 
     if state.state_dir and not (state.state_dir / DATABASE).exists():
         raise UserError(f"There is no state in {state.state_dir}; check --state-dir")
     result: dict[str, object] = {}
-    with open_store(state) as store:
+    with open_storage(state) as storage:
         if version is not None:
-            result["labels_withdrawn"] = versions.roll_back(store, version)
+            result["labels_withdrawn"] = versions.roll_back(storage, version)
         elif action != "list":
-            versions.freeze(store, action == "freeze")
-        frozen, kept = versions.is_frozen(store), versions.kept_versions(store)
+            versions.freeze(storage, action == "freeze")
+        frozen = versions.is_frozen(storage)
+        kept = versions.kept_versions(storage)
 
     rows = [
         {

@@ -1,5 +1,9 @@
 """The `replay` command."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+
 import click
 
 from stream_icll.cli.options import Files, command, files_argument, json_option
@@ -19,24 +23,18 @@ def replay(
     pace: ReplaySettings,
 ) -> None:
     """Send a history to Kafka, its labels late."""
-    from stream_icll.files import open_history
-    from stream_icll.kafka import client_for
-    from stream_icll.offline.replay import Replay
-    from stream_icll.offline.timeline import Timeline, label_delay
+    from stream_icll.producer import send_files
 
-    client = client_for(kafka)
-    with (
-        open_history(files, roles, source, notify=notify) as history,
-        progress("Sending", history.rows) as bar,
-    ):
-        delay = label_delay(source, history.span, notify)
-        timeline = Timeline(delay, source.only_fraud_labels, pace.seed)
-        sending = Replay(history, timeline, roles, kafka, history.id_prefix, pace.speed)
-        for count in sending.run(client):
-            bar.update(count)
+    sent = send_files(
+        files, roles=roles, source=source, kafka=kafka, pace=pace, notify=notify, progress=_sending
+    )
     if as_json:
-        print_json(
-            {"transactions": history.rows, "labels": sending.labels_sent, "set_aside": len(history.set_aside)}
-        )
+        print_json(asdict(sent))
     else:
-        click.echo(f"Sent {history.rows:,} transactions and {sending.labels_sent:,} labels")
+        click.echo(f"Sent {sent.transactions:,} transactions and {sent.labels:,} labels")
+
+
+@contextmanager
+def _sending(total: int) -> Iterator[Callable[[int], object]]:
+    with progress("Sending", total) as bar:
+        yield bar.update

@@ -43,7 +43,7 @@ def serve(
 
     from stream_icll.kafka import client_for
     from stream_icll.service.service import Service
-    from stream_icll.state.store import sole_use
+    from stream_icll.state.storage import sole_use
 
     service = Service(client_for(kafka), kafka, state, roles, model, alerts, stop=stop)
     with sole_use(state.state_dir), watched(service, monitoring):
@@ -67,16 +67,17 @@ def watched(service: "Service", monitoring: MonitorSettings) -> Iterator[str | N
     from stream_icll.web.server import serve_http
 
     logs.configure(monitoring.log_format)
-    log, url = logging.getLogger(__name__), None
+    log = logging.getLogger(__name__)
+    url = None
     with ExitStack() as stack:
         if monitoring.http != "off":
             try:
                 url = stack.enter_context(
-                    serve_http(monitoring.http or DEFAULT_HTTP, service.monitor, service.vitals)
+                    serve_http(monitoring.http or DEFAULT_HTTP, service.monitor, service.metrics)
                 )
             except UserError:
                 if monitoring.http:
                     raise
-                url = stack.enter_context(serve_http("127.0.0.1:0", service.monitor, service.vitals))
+                url = stack.enter_context(serve_http("127.0.0.1:0", service.monitor, service.metrics))
             log.info("Dashboard at %s", url)
         yield url

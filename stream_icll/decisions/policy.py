@@ -1,61 +1,108 @@
-"""Which scores become alerts."""
+"""From a score to a decision."""
+
+from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
+from stream_icll.columns import Columns, column
 from stream_icll.hashing import draws
+from stream_icll.model.examples import Scores
+from stream_icll.model.refresh import ThresholdCurve
 from stream_icll.serialization import StateDict
 from stream_icll.settings import AlertSettings
 
-ENOUGH_FRAUDS = 20  # to tune a threshold on
+ENOUGH_FRAUDS = 20  # to tune a threshold on; with fewer, one fraud's score would decide it
+ASSUMED_F_BETA = 0.6  # until then
+
+# The budget's threshold is a quantile of the latest scores: enough of them to hold this many alerts, within a bound.
+BUDGET_ALERTS = 50
+BUDGET_ROWS = 200_000
+BUDGET_CATCH_UP = 5  # a surplus or shortfall is made up over the traffic of this many alerts,
+BUDGET_PEAK = 3  # but at no more than this many times the budget
+
 _TIES = 7  # salt of the draw that orders equal scores
 
 
-def best_threshold(score: np.ndarray, fraud: np.ndarray, weight: np.ndarray, beta: float) -> float:
-    """The threshold with the highest F-beta on these examples."""
-    if fraud.sum() < ENOUGH_FRAUDS:
-        return 0.6 / (1 + beta**2)  # optimal for calibrated scores that reach an F-beta of 0.6
-    order = np.argsort(-score)
-    score, caught, alerts = score[order], (weight * fraud)[order].cumsum(), weight[order].cumsum()
-    merit = caught / (beta**2 * caught[-1] + alerts) * np.append(score[1:] < score[:-1], True)
+class Action(IntEnum):
+    """What is to be done with a payment. The numbers are stored."""
+
+    ALLOW = 0
+    REVIEW = 1
+
+
+@dataclass
+class Decisions(Columns):
+    """What the policy makes of scores."""
+
+    alert: np.ndarray = column(np.bool_)
+    action: np.ndarray = column(np.int8)
+
+
+def best_threshold(curve: ThresholdCurve | None, beta: float) -> float:
+    """The threshold with the highest F-beta."""
+    if curve is None or curve.frauds < ENOUGH_FRAUDS:
+        return ASSUMED_F_BETA / (1 + beta**2)  # which is optimal for calibrated scores that reach it
+    merit = curve.caught / (beta**2 * curve.caught[-1] + curve.alerts)
+    # No threshold can part equal scores.
+    merit[:-1][curve.score[1:] >= curve.score[:-1]] = 0
     best = merit.argmax()
     # Halfway to the next score down, so that a fraud scored a hair lower than the last is still caught.
-    return float(score[best : best + 2].mean())
+    return float(curve.score[best : best + 2].mean())
 
 
 class Policy:
+    """Decides which scores become alerts, in the way that `--policy` names."""
+
     def __init__(self, settings: AlertSettings) -> None:
         self.settings = settings
-        self.tuned = best_threshold(*np.empty((3, 0)), settings.beta)  # type: ignore[call-arg]
+        self._tuned = best_threshold(None, settings.beta)
         self._recent = np.empty(0)  # scores, for the budget
         self._overspent = 0.0  # alerts
 
-    def threshold(self, batch: int = 1) -> float:
-        """The lowest score that alerts; under the cost policy, the lowest expected loss."""
-        s = self.settings
-        if s.policy != "budget":
-            return {"fbeta": self.tuned, "threshold": s.threshold, "cost": s.review_cost}[s.policy]
-        share = min(s.budget - self._overspent / max(2 * batch, 5 / s.budget), 3 * s.budget, 1)
+    def tune(self, curve: ThresholdCurve | None) -> None:
+        """Follow a refresh of the model."""
+        if curve:
+            self._tuned = best_threshold(curve, self.settings.beta)
+
+    def threshold(self, rows: int = 1) -> float:
+        """The lowest score that alerts in a batch of so many rows; under the cost policy, the lowest expected loss."""
+        match self.settings.policy:
+            case "fbeta":
+                return self._tuned
+            case "threshold":
+                return self.settings.threshold
+            case "cost":
+                return self.settings.review_cost
+        budget = self.settings.budget
+        correction = self._overspent / max(2 * rows, BUDGET_CATCH_UP / budget)
+        share = min(budget - correction, BUDGET_PEAK * budget, 1)
         return float(np.quantile(self._recent, 1 - share)) if share > 0 and len(self._recent) else np.inf
 
-    def decide(self, key: np.ndarray, score: np.ndarray, amount: np.ndarray) -> np.ndarray:
+    def decide(self, key: np.ndarray, scores: Scores, amount: np.ndarray) -> Decisions:
+        measure = scores.score
         if self.settings.policy == "cost":
-            score = score * amount
+            measure = scores.score * amount
         elif self.settings.policy == "budget":
-            score = _untied(key, score)
-        return score >= self.threshold(len(key))
+            measure = _untied(key, scores.score)
+        alert = (measure >= self.threshold(len(key))) & ~scores.warming_up
+        return Decisions(alert, np.where(alert, np.int8(Action.REVIEW), np.int8(Action.ALLOW)))
 
-    def record(self, key: np.ndarray, score: np.ndarray, alert: np.ndarray) -> None:
-        """Follow the traffic that could have alerted."""
-        if self.settings.policy == "budget":
+    def record(self, key: np.ndarray, scores: Scores, decisions: Decisions) -> None:
+        """Follow the traffic that could have alerted, whichever worker decided on it."""
+        if self.settings.policy == "budget" and not scores.warming_up.all():
             budget = self.settings.budget
-            self._recent = np.append(self._recent, _untied(key, score))[-int(min(50 / budget, 200_000)) :]
-            self._overspent += alert.sum() - budget * len(key)
+            kept = int(min(BUDGET_ALERTS / budget, BUDGET_ROWS))
+            self._recent = np.append(self._recent, _untied(key, scores.score))[-kept:]
+            self._overspent += decisions.alert.sum() - budget * len(key)
 
     def state(self) -> StateDict:
-        return {"tuned": self.tuned, "recent": self._recent, "overspent": self._overspent}
+        return {"tuned": self._tuned, "recent": self._recent, "overspent": self._overspent}
 
     def restore(self, state: StateDict) -> None:
-        self.tuned, self._recent, self._overspent = state["tuned"], state["recent"], state["overspent"]
+        self._tuned = state["tuned"]
+        self._recent = state["recent"]
+        self._overspent = state["overspent"]
 
 
 def _untied(key: np.ndarray, score: np.ndarray) -> np.ndarray:

@@ -10,10 +10,15 @@ from stream_icll.decisions.wording import describe
 from stream_icll.features.featurizer import Feature
 from stream_icll.icll.layers import Layers
 
-REASONS = 3
+REASONS = 3  # an analyst reads no more
+
+# A cell as the user wrote it, by its row and its column's name.
+CellLookup = Callable[[int, str], object]
 
 
 class Reason(TypedDict):
+    """One reason, as it is published."""
+
     feature: str
     value: float | None
     text: str
@@ -24,9 +29,9 @@ def explain(
     names: Sequence[Feature],
     features: np.ndarray,
     amount: np.ndarray,
-    cell: Callable[[int, str], object],
+    cell: CellLookup,
 ) -> list[list[Reason]]:
-    """`cell(row, column)` gives a category as the user wrote it."""
+    """The reasons for each row, the weightiest first."""
     top = np.argsort(-layers.contributions(features, amount), axis=1, kind="stable")[:, :REASONS]
     values = np.take_along_axis(features, top, axis=1)
 

@@ -1,193 +1,229 @@
-"""The detector: micro-batches of transactions and labels in, scores out."""
+"""The detector: batches of transactions and labels in, scores and decisions out."""
 
 from collections import Counter
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from stream_icll.columns import widen
+from stream_icll.decisions.policy import Policy
+from stream_icll.decisions.reasons import CellLookup, Reason, explain
 from stream_icll.engine.clock import Clock
-from stream_icll.engine.journal_entry import JournalEntry, touches_fraud, verdicts
-from stream_icll.engine.labelling import settle
-from stream_icll.engine.records import Changes, Details, Entries, Examples
-from stream_icll.engine.transaction_store import Ledger
+from stream_icll.engine.journal_entry import InputSample, JournalEntry
+from stream_icll.engine.labelling import Labeller
+from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
+from stream_icll.engine.transaction_store import TransactionStore
 from stream_icll.features.featurizer import Featurizer
 from stream_icll.hashing import draws
-from stream_icll.hashtable import locate
+from stream_icll.hashtable import NO_ROW, locate
 from stream_icll.model.model import Model
-from stream_icll.model.window import as_examples
-from stream_icll.monitor.observations import Probe
 from stream_icll.schema.encoder import Transactions
-from stream_icll.schema.labels import Labels, Status
+from stream_icll.schema.labels import Labels
 from stream_icll.serialization import StateDict
 from stream_icll.settings import AlertSettings, ModelSettings, Roles
 
-SMALLEST_STEP, LARGEST_STEP = 32, 4_096
-PROBED = 1 / 8
-_PROBE = 8  # salt of the draw
+# In transactions. A step has a fixed cost, which fewer than the first do not repay and more than the second hide.
+SMALLEST_BATCH = 32
+LARGEST_BATCH = 4_096
+
+SAMPLED_INPUTS = 1 / 8  # share of the rows; it shows a shift soon enough, and keeps the journal small
+_INPUTS = 8  # salt of that draw
 
 
 @dataclass
 class Step:
-    answers: Entries  # one for each row of the batch; for a redelivered one, what it was given the first time
-    fresh: np.ndarray  # the other rows
-    features: np.ndarray  # of the fresh rows
-    lesson: JournalEntry
-    events: Counter[str]
+    """What came of one batch."""
+
+    answers: ScoredTransactions  # one for each row; for a redelivered one, what it was given the first time
+    new_rows: np.ndarray  # the rows that were not redelivered
+    features: np.ndarray  # of those
+    entry: JournalEntry
+    counts: Counter[str]
 
 
 class Detector:
-    def __init__(self, roles: Roles, settings: ModelSettings, alerts: AlertSettings, ledger: Ledger) -> None:
-        self.settings, self.ledger = settings, ledger
-        self.clock, self.model = Clock(), Model(settings, alerts)
-        self.featurizer = Featurizer(roles.entity if settings.histories else (), settings.max_entities)
-        self.frozen = False
+    """All that decides a score. It knows nothing of where its batches come from, or of how it is stored."""
 
-    def room(self, times: np.ndarray, *, wait: bool = True) -> int:
+    def __init__(
+        self, roles: Roles, settings: ModelSettings, alerts: AlertSettings, store: TransactionStore
+    ) -> None:
+        self.settings = settings
+        self.store = store
+        self.clock = Clock()
+        self.featurizer = Featurizer(roles.entity if settings.histories else (), settings.max_entities)
+        self.model = Model(settings)
+        self.policy = Policy(alerts)
+        self.frozen = False  # labels wait, and nothing is refreshed
+
+    def batch_size(self, times: np.ndarray, *, catching_up: bool) -> int:
         """How many of the transactions at these times to take in one step.
 
         Entity histories see each label at its exact place, but the layers learn between steps, and a label
-        finds its transaction only from the next step on. So a step is short beside the labels' delay.
+        finds its transaction only from the next step on. So a step is short beside the labels' delay, and beside
+        what a young model has seen.
         """
-        rows, span = self.model.rows, self.model.window.delays.quantile(0.25) / 4
-        span /= 4 if self.model.schedule.excess > 0.5 else 1  # something new may be beginning
-        least = min(max(SMALLEST_STEP, rows // 500), LARGEST_STEP // 4)
-        room = max(least, int((times[: min(LARGEST_STEP, rows // 16)] <= times[0] + span).sum()))
-        return int(min(room, len(times), self.model.rows_until_swap() if wait else room))
+        seen = self.model.rows
+        span = self.model.window.delays.quantile(0.25) / 4
+        if self.model.schedule.excess > 0.5:  # something new may be beginning
+            span /= 4
+        within_span = int(np.count_nonzero(times[: min(LARGEST_BATCH, seen // 16)] <= times[0] + span))
+        least = min(max(SMALLEST_BATCH, seen // 500), LARGEST_BATCH // 4)
+        size = min(max(least, within_span), len(times))
+        return int(min(size, self.model.rows_until_swap()) if catching_up else size)
 
-    def step(self, batch: Transactions, labels: Labels, horizon: float = np.inf) -> Step:
-        """Score a batch, each row knowing only the labels that are strictly earlier, and none from `horizon` on."""
-        events: Counter[str] = Counter()
-        stored = self.ledger.find(batch.key)
-        fresh = self._fresh_rows(batch, stored, events)
-        new = batch if len(fresh) == len(batch) else batch[fresh]
-        unseen = self.featurizer.unseen(new.numbers, new.categories)
-        if unseen:
-            self.featurizer.extend(self.ledger.register(self.featurizer.columns, unseen))
+    def labels_until(self, watermark: float) -> float:
+        """Labels that became known before this time are due."""
+        return -np.inf if self.frozen else min(self.clock.now, watermark)
 
-        then = self.clock.now
-        time, active, stray = self.clock.advance(new.time)
-        events["stray_times"] += int(stray.sum())
-        settled = -np.inf if self.frozen else min(self.clock.now, horizon)
-        changes = self._changes(labels, then, settled, time, events)
-        frauds, fraud_categories = self._frauds(changes)
+    def step(self, batch: Transactions, labels: Labels, watermark: float = np.inf) -> Step:
+        """Score a batch, each row knowing only the labels that are strictly earlier, and none from `watermark` on."""
+        counts: Counter[str] = Counter()
 
+        # 1. Set the redelivered rows aside.
+        stored = self.store.find(batch.key, self.clock.now - self.settings.retention)
+        new_rows = _new_rows(batch, stored, counts)
+        new = batch if len(new_rows) == len(batch) else batch[new_rows]
+        if unlisted := self.featurizer.unlisted(new.numbers, new.categories):
+            self.featurizer.extend(self.store.register(unlisted))
+
+        # 2. Advance the clock.
+        clock_before = copy(self.clock)
+        time, active_time, stray = self.clock.advance(new.time)
+        counts["stray_times"] += int(stray.sum())
+
+        # 3. Join the labels that are due to their transactions.
+        labeller = Labeller(self.store, self.settings, clock_before, self.clock, counts)
+        applied = labeller.apply(labels, self.labels_until(watermark), time)
+        earlier_labels, later_labels = applied.for_model().split(len(new))
+
+        # 4. Compute the features.
         categories = self.featurizer.category_keys(new)
-        past = verdicts(changes, fraud_categories)
-        features = self.featurizer.advance(new.entities, categories, active, new.amount, past)
-        self.featurizer.fill(features, new)
-
-        def score() -> tuple[Entries, Examples]:
-            entries = Entries(
-                **vars(self.model.assess(new.key, features, new.amount)),
-                key=new.key,
-                digest=new.digest,
-                time=time,
-                active=active,
-                amount=new.amount,
-                entities=new.entities,
-                deviation=self.featurizer.deviation(features),
-                place=np.zeros(len(new), np.int64),
-                status=np.full(len(new), Status.WAITING, np.int8),
-                known=np.full(len(new), -np.inf),
-            )
-            return entries, self.model.window.sample(entries, features)
-
-        entries, examples = self.model.around(score, changes, frauds, time, settled)
-        self.ledger.add(entries, Details(categories, features))
-        events["labels_unknown"] += self.ledger.prune(
-            self.clock.now - self.settings.retention, self.clock.now
+        features = self.featurizer.featurize(
+            new, categories, active_time, applied.for_histories(), applied.for_categories()
         )
-        events.update(transactions=len(entries), alerts=int(entries.alert.sum()))
 
-        lesson = JournalEntry(
-            clock=copy(self.clock),
-            columns=list(self.featurizer.columns) if unseen else [],
-            entries=entries,
-            categories=categories,
-            examples=examples,
-            probe=self._probe(entries, features),
-            changes=changes,
-            frauds=frauds,
-            fraud_categories=fraud_categories,
-            settled=settled,
+        # 5. Score, knowing the labels that came before the whole batch.
+        self.model.learn_before(earlier_labels, time, applied.until)
+        scores = self.model.assess(features, new.amount)
+
+        # 6. Decide.
+        decisions = self.policy.decide(new.key, scores, new.amount)
+        self.policy.record(new.key, scores, decisions)
+        scored = ScoredTransactions(
+            row_id=np.zeros(len(new), np.int64),
+            key=new.key,
+            digest=new.digest,
+            time=time,
+            active_time=active_time,
+            amount=new.amount,
+            entities=new.entities,
+            deviation=self.featurizer.deviation(features),
+            scores=scores,
+            decisions=decisions,
+            outcomes=Outcomes.waiting(len(new)),
         )
-        if new is not batch:
-            answers = Entries.concat([stored, entries])
-            entries = answers[locate(batch.digest, answers.digest)]
-        return Step(entries, fresh, features, lesson, events)
+        counts.update(transactions=len(scored), alerts=int(decisions.alert.sum()))
 
-    def features_of(self, step: Step, rows: np.ndarray) -> np.ndarray:
-        """What these rows of a step's batch were scored with."""
-        answers, width = step.answers[rows], len(self.featurizer.features)
-        at = locate(answers.digest, step.lesson.entries.digest)
-        features = np.empty((len(rows), width), np.float32)
-        features[at >= 0] = step.features[at[at >= 0]]
-        if (at < 0).any():
-            features[at < 0] = widen(self.ledger.details(answers[at < 0]).features, width)
-        return features
+        # 7. Learn from the batch, and from the labels that came during it.
+        examples = self.model.window.sample(scored.as_examples(features))
+        self.model.learn_after(later_labels, len(scored), examples, applied.until)
 
-    def apply(self, lesson: JournalEntry) -> None:
+        # 8. Keep the transactions until their labels come.
+        self.store.add(scored, Details(categories, features))
+        counts["labels_unknown"] += self.store.prune(self.clock.now - self.settings.retention, self.clock.now)
+
+        inputs = self._sample_inputs(scored, features)
+        entry = JournalEntry(copy(self.clock), scored, categories, examples, inputs, applied)
+        answers = scored if new is batch else _answers(batch, stored, scored)
+        return Step(answers, new_rows, features, entry, counts)
+
+    def apply(self, entry: JournalEntry) -> None:
         """Learn what a step taught in an earlier life of this process, or in another worker."""
-        if lesson.clock.now >= self.clock.now:
-            self.clock = copy(lesson.clock)
-        self.featurizer.extend(lesson.columns)
-        entries, past = lesson.entries, verdicts(lesson.changes, lesson.fraud_categories)
-        self.featurizer.advance(entries.entities, lesson.categories, entries.active, entries.amount, past)
-        self.model.around(
-            lambda: (entries, lesson.examples), lesson.changes, lesson.frauds, entries.time, lesson.settled
+        scored = entry.transactions
+        applied = entry.labels
+        if entry.clock.now >= self.clock.now:
+            self.clock = copy(entry.clock)
+        self.featurizer.remember(
+            scored.entities,
+            entry.categories,
+            scored.active_time,
+            scored.amount,
+            applied.for_histories(),
+            applied.for_categories(),
         )
+        earlier_labels, later_labels = applied.for_model().split(len(scored))
+        self.model.learn_before(earlier_labels, scored.time, applied.until)
+        self.policy.record(scored.key, scored.scores, scored.decisions)
+        self.model.learn_after(later_labels, len(scored), entry.examples, applied.until)
 
     def refresh(self, *, wait: bool) -> bool:
         """Call between steps. Returns whether a new model was swapped in."""
-        return not self.frozen and self.model.refresh(self.featurizer.features, wait=wait)
+        if self.frozen or not self.model.refresh(self.featurizer.features, wait=wait):
+            return False
+        self.policy.tune(self.model.curve)
+        return True
 
-    def _fresh_rows(self, batch: Transactions, stored: Entries, events: Counter[str]) -> np.ndarray:
-        keys = np.sort(batch.key)
-        if not len(stored) and (keys[1:] != keys[:-1]).all():
-            return np.arange(len(batch))
-        first = np.sort(np.unique(batch.digest, return_index=True)[1])
-        fresh = first[~np.isin(batch.digest[first], stored.digest)]
-        events["redelivered"] += len(batch) - len(fresh)
-        events["reused_ids"] += len(fresh) - len(np.setdiff1d(batch.key[fresh], stored.key))
-        return fresh
-
-    def _changes(
-        self, labels: Labels, then: float, settled: float, time: np.ndarray, events: Counter[str]
-    ) -> Changes:
-        now = self.clock.now
-        known = np.where(np.isnan(labels.known), now, labels.known + self.clock.offset)
-        events["labels"] += len(labels)
-        if self.model.rows:
-            events["stray_times"] += int((np.abs(known - now) > self.settings.retention).sum())
-        labels = Labels.of(labels, known=known)
-        if not (due := known < settled).all():
-            self.ledger.park(labels[~due], now, unmatched=False)
-        changes = settle(self.ledger, labels[due], then, settled, self.settings.maturity, events)
-        # Rows may be out of order, so a label waits until all that follow are later than it.
-        changes.before = np.searchsorted(np.minimum.accumulate(time[::-1])[::-1], changes.known, "right")
-        return changes
-
-    def _frauds(self, changes: Changes) -> tuple[Examples, np.ndarray]:
-        frauds = changes[touches_fraud(changes)]
-        if not len(frauds):
-            return Examples.empty(), np.empty((0, 0), np.uint64)
-        details = self.ledger.details(frauds)
-        return as_examples(frauds, details.features), details.categories
-
-    def _probe(self, entries: Entries, features: np.ndarray) -> Probe:
-        at = sorted([*self.featurizer.number_at.values(), *self.featurizer.category_at.values()])
-        drawn = np.flatnonzero(draws(entries.key, _PROBE) < PROBED)
-        return Probe(
-            entries.time[drawn], features[drawn][:, at], [name for _, name in self.featurizer.columns]
+    def explain(self, step: Step, cell: CellLookup) -> dict[int, list[Reason]]:
+        """The reasons for a step's alerts, by row of its batch."""
+        rows = np.flatnonzero(step.answers.decisions.alert)
+        if not len(rows) or not self.model.fit:
+            return {}
+        reasons = explain(
+            self.model.fit.layers,
+            self.featurizer.features,
+            self._features_of(step, rows),
+            step.answers.amount[rows],
+            lambda alert, column: cell(rows[alert], column),
         )
+        return dict(zip(rows.tolist(), reasons, strict=True))
+
+    def _features_of(self, step: Step, rows: np.ndarray) -> np.ndarray:
+        """What these rows of a step's batch were scored with."""
+        at = locate(step.answers.digest[rows], step.entry.transactions.digest)
+        redelivered = at == NO_ROW
+        features = np.empty((len(rows), len(self.featurizer.features)), np.float32)
+        features[~redelivered] = step.features[at[~redelivered]]
+        if redelivered.any():
+            details = self.store.details(step.answers[rows[redelivered]])
+            features[redelivered] = widen(details.features, features.shape[1])
+        return features
+
+    def _sample_inputs(self, scored: ScoredTransactions, features: np.ndarray) -> InputSample:
+        drawn = np.flatnonzero(draws(scored.key, _INPUTS) < SAMPLED_INPUTS)
+        return InputSample(scored.time[drawn], features[drawn][:, self.featurizer.inputs_at])
 
     def state(self) -> StateDict:
-        parts = {"featurizer": self.featurizer.state(), "model": self.model.state()}
-        return {"clock": copy(self.clock), **parts}
+        return {
+            "clock": asdict(self.clock),
+            "featurizer": self.featurizer.state(),
+            "model": self.model.state(),
+            "policy": self.policy.state(),
+        }
 
     def restore(self, state: StateDict) -> None:
+        """The featurizer must have been given the state's list of features."""
         self.clock = Clock(**state["clock"])
         self.featurizer.restore(state["featurizer"])
         self.model.restore(state["model"], self.featurizer.features)
+        self.policy.restore(state["policy"])
+        self.policy.tune(self.model.curve)  # there is one if the layers had to be relearned
+
+
+def _new_rows(batch: Transactions, stored: ScoredTransactions, counts: Counter[str]) -> np.ndarray:
+    """The first row of each content that has not been stored."""
+    keys = np.sort(batch.key)
+    if not len(stored) and (keys[1:] != keys[:-1]).all():
+        return np.arange(len(batch))
+    firsts = np.sort(np.unique(batch.digest, return_index=True)[1])
+    new = firsts[~np.isin(batch.digest[firsts], stored.digest)]
+    counts["redelivered"] += len(batch) - len(new)
+    counts["reused_ids"] += len(new) - len(np.setdiff1d(batch.key[new], stored.key))
+    return new
+
+
+def _answers(
+    batch: Transactions, stored: ScoredTransactions, scored: ScoredTransactions
+) -> ScoredTransactions:
+    known = ScoredTransactions.concat([stored, scored])
+    return known[locate(batch.digest, known.digest)]

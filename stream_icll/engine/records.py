@@ -1,93 +1,75 @@
-"""What flows through the detector. Times are seconds on the stream's clock."""
+"""What the detector keeps of a transaction, and what a label does to it. Times are seconds on the stream's clock."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from stream_icll.columns import Columns
+from stream_icll.columns import Columns, column
+from stream_icll.decisions.policy import Decisions
+from stream_icll.model.examples import Examples, Scores, StatusUpdates
+from stream_icll.schema.labels import Source, Status
 
 
 @dataclass
-class Scored(Columns):
-    """Transactions as they were scored."""
+class Outcomes(Columns):
+    """What is known of transactions, and from whom."""
 
-    key: np.ndarray
-    time: np.ndarray
-    amount: np.ndarray  # 1 for every row of a stream that has no amount column
-    score: np.ndarray
-    alert: np.ndarray
-    warming_up: np.ndarray
+    status: np.ndarray = column(np.int8)
+    label_time: np.ndarray = column(np.float64)  # of the latest label
+    source: np.ndarray = column(np.int8)
 
-
-@dataclass
-class Outcomes(Scored):
-    """Transactions whose status changed, each once per change."""
-
-    known: np.ndarray
-    previous: np.ndarray
-    status: np.ndarray
+    @classmethod
+    def waiting(cls, count: int) -> Self:
+        return cls(
+            status=np.full(count, Status.WAITING, np.int8),
+            label_time=np.full(count, -np.inf),
+            source=np.full(count, Source.CHARGEBACK, np.int8),
+        )
 
 
 @dataclass
-class Assessments(Columns):
-    """What a model makes of transactions."""
+class ScoredTransactions(Columns):
+    """All that it takes to answer a transaction again, and to make use of its label."""
 
-    score: np.ndarray
-    alert: np.ndarray
-    warming_up: np.ndarray
-    margin: np.ndarray  # log-odds before calibration; NaN while the model is too rough to calibrate others by
-    layer1: np.ndarray
-    layer2: np.ndarray
-    version: np.ndarray
+    row_id: np.ndarray = column(np.int64)  # given by the transaction store
+    key: np.ndarray = column(np.uint64)  # hash of its id
+    digest: np.ndarray = column(np.uint64)  # of its id and content
+    time: np.ndarray = column(np.float64)
+    active_time: np.ndarray = column(np.float64)  # on a clock that stands still while the stream pauses
+    amount: np.ndarray = column(np.float64)  # 1 for every row of a stream that has no amount column
+    entities: np.ndarray = column(np.uint64, matrix=True)
+    deviation: np.ndarray = column(np.float32)  # of its amount, for the entity to which it is most unusual
+    scores: Scores = column(Scores)
+    decisions: Decisions = column(Decisions)
+    outcomes: Outcomes = column(Outcomes)
 
-
-@dataclass
-class Judged(Assessments, Scored):
-    """Transactions with the model's word on them, and the labels'."""
-
-    status: np.ndarray
-    known: np.ndarray  # the time on its latest label
-
-
-@dataclass
-class Entries(Judged):
-    """What the ledger keeps of a transaction, to answer it again and to make use of its label."""
-
-    digest: np.ndarray  # of its id and content
-    active: np.ndarray  # its time on a clock that stands still while the stream pauses
-    entities: np.ndarray
-    deviation: np.ndarray  # of its amount, for the entity to which it is most unusual
-    place: np.ndarray  # in the ledger
-
-
-@dataclass
-class Changes(Entries, Outcomes):
-    """Outcomes, with all that it takes to learn from them, or to undo them."""
-
-    previous_known: np.ndarray
-    before: np.ndarray  # the first row of the batch that may know of it
+    def as_examples(self, features: np.ndarray) -> Examples:
+        outcomes = self.outcomes
+        return Examples.unsampled(
+            self.key, self.time, self.amount, self.scores, features, outcomes.status, outcomes.label_time
+        )
 
 
 @dataclass
 class Details(Columns):
-    """The bulk of a ledger entry, read only if it turns out to be a fraud."""
+    """The bulk of a stored transaction, which is read only for a fraud or a redelivered alert."""
 
-    categories: np.ndarray
-    features: np.ndarray
+    categories: np.ndarray = column(np.uint64, matrix=True)
+    features: np.ndarray = column(np.float32, matrix=True)
 
 
 @dataclass
-class Examples(Columns):
-    """Transactions to learn from, with the features that they were scored with."""
+class LabelChanges(Columns):
+    """Stored transactions whose status changed, each once per change, with all that it takes to undo that."""
 
-    key: np.ndarray
-    time: np.ndarray
-    amount: np.ndarray
-    score: np.ndarray
-    margin: np.ndarray
-    features: np.ndarray
-    status: np.ndarray
-    known: np.ndarray
-    chance: np.ndarray  # of having been sampled
-    interest: np.ndarray  # to which that chance is proportional
-    due: np.ndarray  # when the layers should learn from it; infinite once they have
+    transactions: ScoredTransactions = column(ScoredTransactions)  # with their outcomes after the change
+    previous: Outcomes = column(Outcomes)
+    first_row: np.ndarray = column(np.int32)  # of the step's batch, that may know of it
+
+    @property
+    def status(self) -> np.ndarray:
+        return self.transactions.outcomes.status
+
+    def as_updates(self) -> StatusUpdates:
+        return StatusUpdates(self.transactions.key, self.previous.status, self.status, self.first_row)

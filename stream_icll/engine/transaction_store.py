@@ -1,128 +1,44 @@
 """Where transactions wait for their labels, and labels for their transactions or their time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from stream_icll.columns import Buffer
-from stream_icll.engine.records import Details, Entries
-from stream_icll.errors import UserError
-from stream_icll.features.featurizer import Column
-from stream_icll.hashtable import NO_ROW, Table, locate
-from stream_icll.schema.labels import Labels, Status
+from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
+from stream_icll.features.featurizer import Feature
+from stream_icll.schema.labels import Labels
 
 
-class Ledger(Protocol):
-    def add(self, entries: Entries, details: Details) -> None: ...
+class TransactionStore(Protocol):
+    """The contract that the stores in memory, SQLite and PostgreSQL keep alike.
 
-    def find(self, keys: np.ndarray) -> Entries:
-        """The entries with any of these keys, oldest first."""
+    What a step changes is sure to show only from the next step on.
+    """
 
-    def details(self, entries: Entries) -> Details: ...
+    def add(self, transactions: ScoredTransactions, details: Details) -> None:
+        """Each is a row of its own, even if another has its key. Row ids rise in the order of adding."""
 
-    def waiting(self, before: float, most: int) -> Entries:
-        """The oldest entries without a label."""
+    def find(self, keys: np.ndarray, since: float) -> ScoredTransactions:
+        """Every row with any of these keys whose time is `since` or later, in the order of their row ids."""
 
-    def mark(self, entries: Entries, status: np.ndarray, known: np.ndarray) -> None:
-        """Give these entries, as they were found, a new status and the time that it became known."""
+    def details(self, transactions: ScoredTransactions) -> Details:
+        """Of rows that were found, as they were added. Narrower ones are padded with missing values."""
 
-    def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
-        """Keep labels until their time comes or, if `unmatched`, until their transaction does."""
+    def waiting(self, before: float, most: int) -> ScoredTransactions:
+        """Rows without a label from before this time: no more than `most`, but some if there are any."""
 
-    def unpark(self, before: float, most: int) -> Labels: ...
-
-    def prune(self, before: float, now: float) -> int:
-        """Forget what is older than this. Returns how many labels never found their transaction."""
-
-    def register(self, known: Sequence[Column], new: Sequence[Column]) -> Sequence[Column]:
-        """Agree on the order of the columns with whoever shares this ledger."""
-
-
-@dataclass
-class _Held(Details):
-    place: np.ndarray
-
-
-class MemoryLedger:
-    """For a run that need not outlive its process. It holds details only for alerts and keys that it `expect`s."""
-
-    def __init__(self) -> None:
-        self._entries, self._added, self._settled = Buffer(Entries.empty()), 0, 0
-        self._latest = Table(blank=np.zeros(1, np.int64))  # a key's place
-        self._expected = Table(blank=np.zeros(1, np.int8))
-        self._details = Buffer(_Held.empty())
-        self._timed = self._unmatched = Labels.empty()
-
-    def expect(self, keys: np.ndarray) -> None:
-        """Name the transactions that a label will call fraud. It saves memory, and reaches no score."""
-        self._expected.add(keys)
-
-    def _rows(self, places: Any) -> Any:
-        return places - (self._added - len(self._entries.rows))
-
-    def add(self, entries: Entries, details: Details) -> None:
-        entries.place = np.arange(self._added, self._added + len(entries))
-        self._entries.put(entries)
-        self._added += len(entries)
-        at = self._latest.add(entries.key)
-        self._latest.values[at, 0] = entries.place
-        held = entries.alert | (self._expected.find(entries.key) != NO_ROW)
-        self._details.put(_Held.of(details[held], place=entries.place[held]))
-        if len(self._unmatched):
-            matched = self._latest.find(self._unmatched.key) != NO_ROW
-            self._timed = Labels.concat([self._timed, self._unmatched[matched]])
-            self._unmatched = self._unmatched[~matched]
-
-    def find(self, keys: np.ndarray) -> Entries:
-        at = self._latest.find(keys)
-        places = np.sort(self._latest.values[at[at != NO_ROW], 0])
-        return self._entries.rows[self._rows(places[np.diff(places, prepend=-1) > 0])]
-
-    def details(self, entries: Entries) -> Details:
-        held = self._details.rows
-        if ((at := locate(entries.place, held.place)) == NO_ROW).any():
-            raise UserError(
-                "An id occurs twice, and only its later row is labelled fraud;"
-                " give each transaction one row and an id of its own"
-            )
-        return held[at]
-
-    def waiting(self, before: float, most: int) -> Entries:
-        rows, start = self._entries.rows, max(0, self._rows(self._settled))
-        end = start + np.searchsorted(rows.time[start:], before)
-        at = start + np.flatnonzero(rows.status[start:end] == Status.WAITING)[:most]
-        self._settled = int(self._added - len(rows) + (at[0] if len(at) else end))
-        return rows[at]
-
-    def mark(self, entries: Entries, status: np.ndarray, known: np.ndarray) -> None:
-        rows, at = self._entries.rows, self._rows(entries.place)
-        rows.status[at], rows.known[at] = status, known
+    def set_outcomes(self, transactions: ScoredTransactions, outcomes: Outcomes) -> None:
+        """Of rows as they were found in this step."""
 
     def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
-        if unmatched:
-            self._unmatched = Labels.concat([self._unmatched, labels])
-        else:
-            self._timed = Labels.concat([self._timed, labels])
+        """Keep labels until their time comes and, if `unmatched`, until a row with their key is added."""
 
     def unpark(self, before: float, most: int) -> Labels:
-        due = self._timed.known < before
-        labels, self._timed = self._timed[due], self._timed[~due]
-        return labels
+        """Take the `most` earliest labels that wait only for a time before this, in the order of their parking."""
 
     def prune(self, before: float, now: float) -> int:
-        rows = self._entries.rows
-        old = np.searchsorted(rows.time, before)
-        if old <= len(rows) // 5:
-            return 0
-        first = self._added - len(rows) + old
-        self._entries.keep(np.arange(old, len(rows)))
-        self._latest.keep(self._latest.values[: self._latest.size, 0] >= first)
-        self._details.keep(self._details.rows.place >= first)
-        unmatched = len(self._unmatched)
-        self._unmatched = self._unmatched[self._unmatched.known >= before]
-        return unmatched - len(self._unmatched)
+        """Give up the labels that were parked before this time, and return how many. Older rows may go too."""
 
-    def register(self, known: Sequence[Column], new: Sequence[Column]) -> Sequence[Column]:
-        return [*known, *new]
+    def register(self, features: Sequence[Feature]) -> Sequence[Feature]:
+        """Append those that the list of features lacks, and return the list, on which all who share a store agree."""

@@ -1,22 +1,32 @@
 """The service's model as a river classifier."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from river import base
 
-from stream_icll.engine.records import Changes, Judged
-from stream_icll.estimators.rows import Block, RowEncoder
+from stream_icll.estimators.rows import RowFeaturizer
 from stream_icll.hashing import scramble
+from stream_icll.model.examples import Examples, Feedback, StatusUpdates
 from stream_icll.model.model import Model
-from stream_icll.model.window import as_examples
-from stream_icll.settings import AlertSettings, Cost, LearnerName, Loss, ModelSettings, Sampler
+from stream_icll.schema.dicts import Cells, DictReader
+from stream_icll.settings import Cost, LearnerName, Loss, ModelSettings, Sampler
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_HELD = 2_048  # rows
+MOST_HELD = 2_048  # rows, which are learned together because a call costs as much as hundreds of them
 SURPRISING = 0.3  # a label this far from its score is learned before the next prediction
+
+
+@dataclass(slots=True)
+class _Prediction:
+    """The latest, since its row is usually the next to be learned."""
+
+    x: dict[Any, Any]
+    cells: Cells
+    score: float
 
 
 class StreamingICLL(base.Classifier):
@@ -57,10 +67,16 @@ class StreamingICLL(base.Classifier):
         layers: bool = ModelSettings.layers,
         seed: int | None = ModelSettings.seed,
     ) -> None:
-        self.model_l1, self.model_l2 = model_l1, model_l2
-        self.sampler, self.cost, self.loss = sampler, cost, loss
-        self.fraud_share, self.class_weight = fraud_share, class_weight
-        self.window, self.layers, self.seed = window, layers, seed
+        self.model_l1 = model_l1
+        self.model_l2 = model_l2
+        self.sampler = sampler
+        self.cost = cost
+        self.loss = loss
+        self.fraud_share = fraud_share
+        self.class_weight = class_weight
+        self.window = window
+        self.layers = layers
+        self.seed = seed
         settings = ModelSettings(
             sampler=sampler,
             cost=cost,
@@ -72,12 +88,13 @@ class StreamingICLL(base.Classifier):
             seed=int(np.random.default_rng().integers(2**31)) if seed is None else seed,
             maturity=0.0,
         )
-        self._model = Model(settings, AlertSettings(), (model_l1, model_l2))
-        self._encoder = RowEncoder(settings.max_entities)
-        self._held: list[Block] = []
+        self._model = Model(settings, (model_l1, model_l2))
+        self._reader = DictReader()
+        self._features = RowFeaturizer(self._reader, settings.max_entities)
+        self._held: list[Cells] = []
         self._labels: list[bool] = []
         self._urgent = False
-        self._predicted: tuple[dict[Any, Any], Block, float] | None = None
+        self._predicted: _Prediction | None = None
 
     @property
     def warming_up(self) -> bool:
@@ -88,23 +105,28 @@ class StreamingICLL(base.Classifier):
     def predict_proba_one(self, x: dict[Any, Any]) -> dict[Any, float]:  # type: ignore[override]
         if self._urgent:
             self._teach()
-        block = self._encoder.read_one(x)
-        score = float(self._model.score(self._encoder.peek(block), 1.0)[0])
-        self._predicted = dict(x), block, score
+        cells = self._reader.read_one(x)
+        score = float(self._model.score(self._features.peek(cells), 1.0)[0])
+        self._predicted = _Prediction(dict(x), cells, score)
         return {False: 1 - score, True: score}
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        fraud, predicted, self._predicted = _is_rare(y), self._predicted, None
-        if self._encoder.admit(x.keys()) or not predicted or predicted[0] != x:
-            predicted = x, self._encoder.read_one(x), 0.5
-        self._urgent |= abs(fraud - predicted[2]) > SURPRISING
-        self._hold(predicted[1], [fraud])
+        fraud = _is_rare(y)
+        predicted = self._predicted
+        self._predicted = None
+        has_new_keys = self._reader.admit(x.keys())
+        if predicted and not has_new_keys and predicted.x == x:
+            self._urgent |= abs(fraud - predicted.score) > SURPRISING
+            self._hold(predicted.cells, [fraud])
+        else:
+            self._urgent = True  # without a score, it may be a surprise
+            self._hold(self._reader.read_one(x), [fraud])
 
     def predict_proba_many(self, X: "pd.DataFrame") -> "pd.DataFrame":
         import pandas as pd
 
         self._teach()
-        score = self._model.score(self._encoder.peek(self._encoder.read_many(X)), np.ones(len(X)))[0]
+        score = self._model.score(self._features.peek(self._reader.read_many(X)), np.ones(len(X)))[0]
         return pd.DataFrame({False: 1 - score, True: score}, index=X.index)
 
     def predict_many(self, X: "pd.DataFrame") -> "pd.Series":
@@ -114,35 +136,41 @@ class StreamingICLL(base.Classifier):
         frauds = list(map(_is_rare, y.tolist()))
         if len(frauds) != len(X):
             raise ValueError(f"X has {len(X)} rows and y has {len(frauds)}")
-        self._encoder.admit(set(X.columns))
-        block, end = self._encoder.read_many(X), 0
-        while end < len(frauds):
-            start, end = end, end + MOST_HELD - len(self._labels)
-            self._hold(block[start:end], frauds[start:end])
+        self._reader.admit(set(X.columns))
+        cells = self._reader.read_many(X)
+        start = 0
+        while start < len(frauds):
+            end = start + MOST_HELD - len(self._labels)
+            self._hold(cells[start:end], frauds[start:end])
+            start = end
         self._urgent = True
 
-    def _hold(self, block: Block, frauds: list[bool]) -> None:
+    def _hold(self, cells: Cells, frauds: list[bool]) -> None:
         """Easy rows are learned in bulk. Any that could change a prediction are learned before the next one."""
-        self._held.append(block)
+        self._held.append(cells)
         self._labels += frauds
         if len(self._labels) >= MOST_HELD:
             self._teach()
 
     def _teach(self) -> None:
         """Run the held rows through the model as transactions, a second apart, that are labelled at once."""
-        held, fraud, model = self._held, np.array(self._labels, bool), self._model
-        self._held, self._labels, self._urgent = [], [], False
+        held = self._held
+        fraud = np.array(self._labels, bool)
+        self._held = []
+        self._labels = []
+        self._urgent = False
         if not held:
             return
+        model = self._model
         time = np.arange(model.rows, model.rows + len(fraud), dtype=float)
-        key, amount = scramble(time.astype(np.uint64), 1), np.ones(len(time))
-        features = self._encoder.take(held, fraud, time)
-        facts = {"key": key, "time": time, "amount": amount, "status": fraud.astype(np.int8), "known": time}
-        rows = Judged.of(model.assess(key, features, amount), **facts)
-        examples = model.window.sample(rows[~fraud], features[~fraud])
-        frauds = as_examples(rows[fraud], features[fraud])
-        model.around(lambda: (rows, examples), Changes.empty(), frauds, time, time[-1] + 1)
-        model.refresh(self._encoder.featurizer.features, wait=True, aside=False)
+        key = scramble(time.astype(np.uint64), 1)
+        amount = np.ones(len(time))
+        features = self._features.take(held, fraud, time)
+        scores = model.assess(features, amount)
+        examples = Examples.unsampled(key, time, amount, scores, features, fraud.astype(np.int8), time)
+        feedback = Feedback(StatusUpdates.empty(), examples[fraud])
+        model.learn_after(feedback, len(examples), model.window.sample(examples[~fraud]), time[-1] + 1)
+        model.refresh(self._features.featurizer.features, wait=True, background=False)
 
 
 def _is_rare(y: Any) -> bool:

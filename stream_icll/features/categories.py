@@ -1,26 +1,40 @@
 """Learned encodings of categories: how common each is, and how often it was fraud."""
 
-from math import exp, log, nan
+from dataclasses import dataclass
+from math import exp, inf, log, nan
 
 import numpy as np
 
+from stream_icll.columns import Columns, column
 from stream_icll.durations import DAY
-from stream_icll.features.histories import Verdicts
-from stream_icll.hashtable import NO_KEY, NO_ROW, Table, row_of
+from stream_icll.features.counters import KeyedCounters
+from stream_icll.hashtable import NO_KEY, NO_ROW, row_of
 from stream_icll.jit import jit
 
-SCALE = 180 * DAY  # over which counts decay
+ASPECTS = ("share", "fraud_rate")  # the features of a category
+DECAY_TIME = 180 * DAY  # long, since a rare category needs months to show a fraud rate
 PRIOR = 10.0  # transactions that a category needs for its own fraud rate to count half
-LAST_SEEN, COUNT, FRAUDS = range(3)
-NEVER_SEEN = log(1e-9)
+NEVER_SEEN = log(1e-9)  # a log share under that of any category that has been seen
 TRAFFIC = np.ones(1, np.uint64)  # the key under which all transactions are counted
+
+_BLANK = {"last_seen": -inf, "count": 0.0, "frauds": 0.0}
+LAST_SEEN, COUNT, FRAUDS = range(len(_BLANK))
+
+
+@dataclass
+class CategoryLabels(Columns):
+    """Past transactions that have come to be known as fraud, or have ceased to be."""
+
+    first_row: np.ndarray = column(np.int32)  # of the batch, that may know of it
+    fraud: np.ndarray = column(np.int8)  # +1 or -1
+    keys: np.ndarray = column(np.uint64, matrix=True)
 
 
 @jit
 def _count(memory: np.ndarray, row: int, time: float) -> float:
     """Add one transaction, and return how many came before."""
     if time > memory[row, LAST_SEEN]:
-        decay = exp((memory[row, LAST_SEEN] - time) / SCALE)
+        decay = exp((memory[row, LAST_SEEN] - time) / DECAY_TIME)
         memory[row, LAST_SEEN] = time
         memory[row, COUNT] *= decay
         memory[row, FRAUDS] *= decay
@@ -32,46 +46,49 @@ def _count(memory: np.ndarray, row: int, time: float) -> float:
 def _encode(count: float, frauds: float, traffic: float, all_frauds: float) -> tuple[float, float]:
     """A category's log share of traffic, and its fraud rate, drawn towards the stream's."""
     share = max(log(count / (traffic + 1) + 1e-30), NEVER_SEEN)
-    return share, (frauds + PRIOR * all_frauds / (traffic + 1)) / (count + PRIOR)
+    fraud_rate = (frauds + PRIOR * all_frauds / (traffic + 1)) / (count + PRIOR)
+    return share, fraud_rate
 
 
 @jit
 def _advance(
-    memory: np.ndarray, everything: int, rows: np.ndarray, time: np.ndarray, verdicts: tuple, out: np.ndarray
+    memory: np.ndarray, everything: int, rows: np.ndarray, time: np.ndarray, labels: tuple, out: np.ndarray
 ) -> None:
-    before, fraud, past_rows = verdicts
-    v = 0
+    first_row, fraud, labelled_rows = labels
+    label = 0
     for i in range(len(rows) + 1):
-        while v < len(before) and before[v] <= i:
-            memory[everything, FRAUDS] = max(0.0, memory[everything, FRAUDS] + fraud[v])
-            for row in past_rows[v]:
+        while label < len(first_row) and first_row[label] <= i:
+            memory[everything, FRAUDS] = max(0.0, memory[everything, FRAUDS] + fraud[label])
+            for row in labelled_rows[label]:
                 if row != NO_ROW:
-                    memory[row, FRAUDS] = max(0.0, memory[row, FRAUDS] + fraud[v])
-            v += 1
+                    memory[row, FRAUDS] = max(0.0, memory[row, FRAUDS] + fraud[label])
+            label += 1
         if i == len(rows):
             break
         traffic = _count(memory, everything, time[i])
         for j, row in enumerate(rows[i]):
             if row != NO_ROW:
                 count = _count(memory, row, time[i])
-                out[i, j, 0], out[i, j, 1] = _encode(
-                    count, memory[row, FRAUDS], traffic, memory[everything, FRAUDS]
-                )
+                encoded = _encode(count, memory[row, FRAUDS], traffic, memory[everything, FRAUDS])
+                out[i, j, 0], out[i, j, 1] = encoded
 
 
 @jit
 def _peek(
     memory: np.ndarray, index: tuple, keys: np.ndarray, columns: np.ndarray, out: np.ndarray, at: np.ndarray
 ) -> None:
-    keys, out, everything = np.atleast_2d(keys), np.atleast_2d(out), row_of(index, TRAFFIC[0])
-    for i in range(len(keys)):
-        for j, column in enumerate(columns):
+    key_rows = np.atleast_2d(keys)
+    out_rows = np.atleast_2d(out)
+    everything = row_of(index, TRAFFIC[0])
+    for i in range(len(key_rows)):
+        for j, source in enumerate(columns):
             encoded = nan, nan
-            if keys[i, column] != NO_KEY:
-                row = row_of(index, keys[i, column])
-                count, frauds = (0.0, 0.0) if row == NO_ROW else (memory[row, COUNT], memory[row, FRAUDS])
+            if key_rows[i, source] != NO_KEY:
+                row = row_of(index, key_rows[i, source])
+                count = 0.0 if row == NO_ROW else memory[row, COUNT]
+                frauds = 0.0 if row == NO_ROW else memory[row, FRAUDS]
                 encoded = _encode(count, frauds, memory[everything, COUNT], memory[everything, FRAUDS])
-            out[i, at[2 * j]], out[i, at[2 * j + 1]] = encoded
+            out_rows[i, at[2 * j]], out_rows[i, at[2 * j + 1]] = encoded
 
 
 class Categories:
@@ -79,16 +96,17 @@ class Categories:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.table = Table(blank=np.array([-np.inf, 0.0, 0.0]))
+        self.table = KeyedCounters(_BLANK)
 
-    def advance(self, keys: np.ndarray, time: np.ndarray, verdicts: Verdicts) -> np.ndarray:
-        """Take in a batch, with verdicts between its rows. Returns features by row and column."""
-        rows, everything = self.table.add(keys), self.table.add(TRAFFIC)[0]
-        features = np.full((*keys.shape, 2), nan, np.float32)
-        on_fraud = verdicts.fraud != 0
-        past = (verdicts.before[on_fraud], verdicts.fraud[on_fraud], self.table.find(verdicts.categories))
-        _advance(self.table.values, everything, rows, time, past, features)
-        self.table.evict(self.limit)
+    def advance(self, keys: np.ndarray, time: np.ndarray, labels: CategoryLabels) -> np.ndarray:
+        """Take in a batch, with labels between its rows. Returns features by row, column and aspect."""
+        features = np.full((*keys.shape, len(ASPECTS)), nan, np.float32)
+        if keys.shape[1]:
+            rows = self.table.add(keys)
+            (everything,) = self.table.add(TRAFFIC)
+            labelled = (labels.first_row, labels.fraud, self.table.find(labels.keys))
+            _advance(self.table.values, everything, rows, time, labelled, features)
+            self.table.evict(self.limit)
         return features
 
     def peek(self, keys: np.ndarray, columns: np.ndarray, features: np.ndarray, at: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""The feature matrix: the calendar, entity histories, pairings, then the user's columns as they appeared."""
+"""The feature matrix: the calendar, entity histories, pairs of entities, and the user's own columns."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,22 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_icll.columns import widen
 from stream_icll.durations import DAY, HOUR
-from stream_icll.features.categories import Categories
-from stream_icll.features.histories import FEATURES, Histories, Verdicts
+from stream_icll.features import categories, histories
+from stream_icll.features.categories import Categories, CategoryLabels
+from stream_icll.features.histories import EntityLabels, Histories
 from stream_icll.hashing import scramble
-from stream_icll.schema.encoder import Transactions
+from stream_icll.jit import jit
+from stream_icll.schema.encoder import MAX_COLUMNS, Transactions
 from stream_icll.serialization import StateDict
 
-MAX_COLUMNS = 1_000
-FIRST_COLUMNS, SIGHTINGS = 64, 5  # past the first columns, a new one must have been seen in several rows
-_DEVIATION = list(FEATURES).index("deviation")
-
-Column = tuple[str, str]  # "number" or "category", and the user's name for it
+# Past the first columns, a new one must have been seen in several rows, so that stray keys crowd nothing out.
+FIRST_COLUMNS = 64
+SIGHTINGS = 5
+LARGEST_DEVIATION = 10  # standard deviations; more says nothing more, and would dominate an average
+THURSDAY = 3  # 1 January 1970, with Monday as 0
 
 
 class Feature(NamedTuple):
+    """A column of the feature matrix. The three texts identify it in a stored state."""
+
     kind: str  # calendar, history, pair, number or category
     subject: str  # the column or columns that it is about
     aspect: str = ""
@@ -36,104 +39,162 @@ class Feature(NamedTuple):
         return self.kind in ("history", "number")
 
 
+HOUR_OF_DAY = Feature("calendar", "hour")
+WEEKDAY = Feature("calendar", "weekday")
+
+
+def _encodings(kind: str, subject: str) -> list[Feature]:
+    return [Feature(kind, subject, aspect) for aspect in categories.ASPECTS]
+
+
+@jit
+def _scatter(features: np.ndarray, positions: np.ndarray, values: np.ndarray) -> None:
+    """`features[:, positions] = values`, but row by row, which is several times quicker."""
+    for i in range(len(features)):
+        for j, position in enumerate(positions):
+            features[i, np.uint32(position)] = values[i, j]
+
+
 class Featurizer:
-    """Features are only ever appended, so a row stored before a column appeared is still a prefix of today's."""
+    """Computes features, and puts each where `features` says.
+
+    That list belongs to the state, and only ever grows at its end: by a column that the user has begun to send, or by
+    a feature that a later release has. So a row that was stored earlier is always a prefix of today's.
+    """
 
     def __init__(self, entities: Sequence[str], limit: int, *, calendar: bool = True) -> None:
-        self.histories, self.categories = Histories(limit), Categories(2 * limit)
-        self.columns: list[Column] = []
-        self.features = [Feature("calendar", "hour"), Feature("calendar", "weekday")] * calendar
-        self.number_at: dict[str, int] = {}  # a column's place among the features
-        self.category_at: dict[str, int] = {}
-        self._calendar = calendar
-        self._sightings: Counter[Column] = Counter()
-        self._histories_at = slice(len(self.features), len(self.features) + len(entities) * len(FEATURES))
-        self.features += [Feature("history", entity, aspect) for entity in entities for aspect in FEATURES]
-        self._pairs = list(combinations(range(len(entities)), 2))
-        self.encoded_at: list[int] = []  # of pairs and categories, in the order of their keys
-        for first, second in self._pairs:
-            self._add_encoded("pair", f"{entities[first]} and {entities[second]}")
+        self.histories = Histories(limit)
+        self.categories = Categories(2 * limit)
+        self.features: list[Feature] = []
+        self._entities = entities
+        self._pairs = {
+            f"{entities[first]} and {entities[second]}": (first, second)
+            for first, second in combinations(range(len(entities)), 2)
+        }
+        self._from_histories = [
+            Feature("history", entity, aspect) for entity in entities for aspect in histories.FEATURES
+        ]
+        self._built_in = [HOUR_OF_DAY, WEEKDAY] if calendar else []
+        self._built_in += self._from_histories
+        self._built_in += [feature for pair in self._pairs for feature in _encodings("pair", pair)]
+        self._sightings: Counter[tuple[str, str]] = Counter()
+        self._locate()
 
-    def unseen(self, numbers: dict[str, np.ndarray], categories: dict[str, np.ndarray]) -> list[Column]:
-        """A batch's columns that deserve to be added: stray keys must not crowd out the ones that matter."""
-        if numbers.keys() <= self.number_at.keys() and categories.keys() <= self.category_at.keys():
-            return []
+    def extend(self, features: Sequence[Feature]) -> None:
+        """Catch up with the state's whole list."""
+        if len(features) > len(self.features):
+            self.features = list(features)
+            self._locate()
+
+    def _locate(self) -> None:
+        position = {feature: at for at, feature in enumerate(self.features)}
+        self._position = position
+        self._unlisted = [feature for feature in self._built_in if feature not in position]
+        self._histories_at = np.array([position.get(feature, 0) for feature in self._from_histories], np.intp)
+        # Pairs and categories, in the order of their keys.
+        self._encoded = [each for each in self.features if each.aspect == "share" and each.kind != "history"]
+        self.encoded_at = np.array(
+            [position[each] for kind, subject, _ in self._encoded for each in _encodings(kind, subject)],
+            np.intp,
+        )
+        # The position of each of the user's columns; for a category, that of its share of traffic.
+        self.number_at = {each.subject: position[each] for each in self.features if each.kind == "number"}
+        self.category_at = {each.subject: position[each] for each in self._encoded if each.kind == "category"}
+        self.inputs_at = sorted([*self.number_at.values(), *self.category_at.values()])
+        self.input_names = [self.features[at].subject for at in self.inputs_at]
+
+    def unlisted(self, numbers: dict[str, np.ndarray], codes: dict[str, np.ndarray]) -> list[Feature]:
+        """The features to add before a batch with these columns is featurized."""
+        if numbers.keys() <= self.number_at.keys() and codes.keys() <= self.category_at.keys():
+            return self._unlisted
         if len(self._sightings) > 10 * MAX_COLUMNS:
             self._sightings.clear()
-        names = {*numbers, *categories, *self.number_at, *self.category_at}
+        names = {*numbers, *codes, *self.number_at, *self.category_at}
         enough = 1 if len(names) <= FIRST_COLUMNS else SIGHTINGS
-        worthy = []
-        for name in numbers.keys() - self.number_at.keys():
-            self._sightings["number", name] += int((~np.isnan(numbers[name])).sum())
-            worthy += [("number", name)] * (self._sightings["number", name] >= enough)
-        for name in categories.keys() - self.category_at.keys():
-            coded, numeric = categories[name] != 0, ~np.isnan(numbers.get(name, np.nan))
-            words = int((coded & ~numeric).sum())
-            # A column of quantities holds a round number now and then, and that makes it no column of codes.
-            self._sightings["code", name] += int((coded & numeric).sum() - (numeric & ~coded).sum())
-            self._sightings["word", name] += words
-            if self._sightings["word", name] >= enough or self._sightings["code", name] >= SIGHTINGS:
-                worthy.append(("category", name))
-        return sorted(worthy)[: max(0, MAX_COLUMNS - len(self.columns))]
+        columns = []
+        for name in sorted(codes.keys() - self.category_at.keys()):
+            if self._sight_category(name, codes[name], numbers.get(name, np.nan), enough):
+                columns.append(_encodings("category", name))
+        for name in sorted(numbers.keys() - self.number_at.keys()):
+            self._sightings["number", name] += int(np.count_nonzero(~np.isnan(numbers[name])))
+            if self._sightings["number", name] >= enough:
+                columns.append([Feature("number", name)])
+        space = max(0, MAX_COLUMNS - len(self.inputs_at))
+        return self._unlisted + [feature for features in columns[:space] for feature in features]
 
-    def extend(self, columns: Sequence[Sequence[str]]) -> None:
-        """Catch up with the full list of columns."""
-        for kind, name in columns[len(self.columns) :]:
-            self.columns.append((kind, name))
-            if kind == "number":
-                self.number_at[name] = len(self.features)
-                self.features.append(Feature(kind, name))
-            else:
-                self.category_at[name] = len(self.features)
-                self._add_encoded(kind, name)
-
-    def _add_encoded(self, kind: str, subject: str) -> None:
-        self.encoded_at += [len(self.features), len(self.features) + 1]
-        self.features += [Feature(kind, subject, "share"), Feature(kind, subject, "fraud_rate")]
+    def _sight_category(self, name: str, codes: np.ndarray, numbers: np.ndarray | float, enough: int) -> bool:
+        """Whether a column has now shown itself to hold categories."""
+        coded = codes != 0
+        numeric = ~np.isnan(numbers)
+        self._sightings["word", name] += int((coded & ~numeric).sum())
+        # A column of quantities holds a round number now and then, and that makes it no column of codes.
+        self._sightings["code", name] += int((coded & numeric).sum() - (numeric & ~coded).sum())
+        return self._sightings["word", name] >= enough or self._sightings["code", name] >= SIGHTINGS
 
     def category_keys(self, batch: Transactions) -> np.ndarray:
-        keys = np.zeros((len(batch), len(self.encoded_at) // 2), np.uint64)
-        for j, (first, second) in enumerate(self._pairs):
-            a, b = batch.entities[:, first], batch.entities[:, second]
-            keys[:, j] = scramble(a + b, 0) * ((a != 0) & (b != 0))
-        for j, name in enumerate(self.category_at, len(self._pairs)):
-            keys[:, j] = batch.categories.get(name, 0)
+        """By row, and by pair or category."""
+        keys = np.zeros((len(batch), len(self._encoded)), np.uint64)
+        for j, (kind, subject, _) in enumerate(self._encoded):
+            if kind == "category":
+                keys[:, j] = batch.categories.get(subject, 0)
+            else:
+                first, second = (batch.entities[:, entity] for entity in self._pairs[subject])
+                keys[:, j] = np.where((first != 0) & (second != 0), scramble(first + second, 0), 0)
         return keys
 
-    def advance(
-        self, entities: np.ndarray, keys: np.ndarray, time: np.ndarray, amount: np.ndarray, verdicts: Verdicts
+    def featurize(
+        self,
+        batch: Transactions,
+        keys: np.ndarray,
+        time: np.ndarray,
+        entity_labels: EntityLabels,
+        category_labels: CategoryLabels,
     ) -> np.ndarray:
-        """Remember a batch and the verdicts between its rows. Returns the features that come from memory."""
-        features = np.full((len(time), len(self.features)), np.nan, np.float32)
-        if self._histories_at.stop > self._histories_at.start:
-            remembered = features[:, self._histories_at]
-            remembered[:] = self.histories.advance(entities, time, amount, verdicts).reshape(remembered.shape)
-        if self.encoded_at:
-            encoded = self.categories.advance(widen(keys, len(self.encoded_at) // 2), time, verdicts)
-            features[:, self.encoded_at] = encoded.reshape(len(time), len(self.encoded_at))
-        return features
-
-    def fill(self, features: np.ndarray, batch: Transactions) -> None:
-        """Add the features that a row brings along."""
-        if self._calendar:
-            features[:, 0] = batch.time / HOUR % 24
-            features[:, 1] = (batch.time // DAY + 3) % 7  # 0 is Monday
+        """A batch's features. It is remembered, with the labels between its rows; by `time`, memory decays."""
+        features = self.encode_categories(keys, time, category_labels)
+        if self._entities:
+            remembered = self.histories.advance(batch.entities, time, batch.amount, entity_labels)
+            _scatter(features, self._histories_at, remembered.reshape(len(batch), len(self._histories_at)))
+        features[:, self._position[HOUR_OF_DAY]] = batch.time / HOUR % 24
+        features[:, self._position[WEEKDAY]] = (batch.time // DAY + THURSDAY) % 7
         for name, values in batch.numbers.items():
             if name in self.number_at:
                 features[:, self.number_at[name]] = values
+        return features
+
+    def encode_categories(self, keys: np.ndarray, time: np.ndarray, labels: CategoryLabels) -> np.ndarray:
+        """A feature matrix in which only the pairs and categories are filled in."""
+        features = np.full((len(time), len(self.features)), np.nan, np.float32)
+        encoded = self.categories.advance(keys, time, labels)
+        _scatter(features, self.encoded_at, encoded.reshape(len(time), len(self.encoded_at)))
+        return features
+
+    def remember(
+        self,
+        entities: np.ndarray,
+        keys: np.ndarray,
+        time: np.ndarray,
+        amount: np.ndarray,
+        entity_labels: EntityLabels,
+        category_labels: CategoryLabels,
+    ) -> None:
+        """Leave the same memory as `featurize` did, for a batch that needs no features."""
+        self.categories.advance(keys, time, category_labels)
+        if self._entities:
+            self.histories.advance(entities, time, amount, entity_labels)
 
     def deviation(self, features: np.ndarray) -> np.ndarray:
         """How unusual each amount is to the entity for which it is most so."""
         deviation = np.zeros(len(features), np.float32)
-        for at in range(self._histories_at.start + _DEVIATION, self._histories_at.stop, len(FEATURES)):
-            np.fmax(deviation, features[:, at], deviation)
-        return np.minimum(deviation, 10)
+        for entity in self._entities:
+            np.fmax(
+                deviation, features[:, self._position[Feature("history", entity, "deviation")]], deviation
+            )
+        return np.minimum(deviation, LARGEST_DEVIATION)
 
     def state(self) -> StateDict:
-        tables = {"histories": self.histories.table.state(), "categories": self.categories.table.state()}
-        return {"columns": list(self.columns), **tables}
+        return {"histories": self.histories.table.state(), "categories": self.categories.table.state()}
 
     def restore(self, state: StateDict) -> None:
-        self.extend(state["columns"])
         self.histories.table.restore(state["histories"])
         self.categories.table.restore(state["categories"])

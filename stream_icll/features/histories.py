@@ -5,14 +5,22 @@ from math import exp, inf, isnan, log1p, nan, sqrt
 
 import numpy as np
 
+from stream_icll.columns import Columns, column
 from stream_icll.durations import DAY, HOUR
-from stream_icll.hashtable import NO_ROW, Table
+from stream_icll.features.counters import KeyedCounters
+from stream_icll.hashtable import NO_ROW
 from stream_icll.jit import jit
 
-WEEK, MONTH, HALF_YEAR = 7 * DAY, 30 * DAY, 180 * DAY
-SPIKE = 3.5  # standard deviations over the usual amount
+WEEK = 7 * DAY
+MONTH = 30 * DAY
+HALF_YEAR = 180 * DAY
+SPIKE = 3.5  # standard deviations over the usual amount, which ordinary spending seldom reaches
+SPIKE_SERIES_GAP = 10 * DAY  # after so long without one, a spike begins a new series
+# To the usual amount; a larger one counts as this, so that one absurd value spoils no average.
+LARGEST_RATIO = 20
 
 # Each feature, as an analyst would say it. A `span` is a length of time, infinite for "never".
+# They are stored by name, so one may be added anywhere.
 FEATURES = {
     "idle": "was last seen {span}",
     "count_hour": "had about {value:.0f} payments in the last hour",
@@ -64,174 +72,208 @@ _BLANK = {
     **dict.fromkeys(["last_spike", "first_spike", "last_label", "last_fraud", "last_clean"], -inf),
     **dict.fromkeys(["run_start", "clean_before_run"], -inf),
 }
-MEMORY = np.dtype([(name, np.float64) for name in _BLANK])
 
 
 @dataclass
-class Verdicts:
+class EntityLabels(Columns):
     """Changes to what is known of past transactions: +1 for a new fraud or clean one, -1 to take it back."""
 
-    before: np.ndarray  # the first row of the batch that may know of it
-    fraud: np.ndarray
-    clean: np.ndarray
-    time: np.ndarray
-    amount: np.ndarray
-    deviation: np.ndarray
-    entities: np.ndarray
-    categories: np.ndarray  # one row for each verdict on a fraud, and none for the others
+    first_row: np.ndarray = column(np.int32)  # of the batch, that may know of it
+    fraud: np.ndarray = column(np.int8)
+    clean: np.ndarray = column(np.int8)
+    time: np.ndarray = column(np.float64)  # the transaction's
+    amount: np.ndarray = column(np.float64)
+    deviation: np.ndarray = column(np.float32)
+    entities: np.ndarray = column(np.uint64, matrix=True)
 
-    @classmethod
-    def of_categories(cls, before: np.ndarray, categories: np.ndarray) -> "Verdicts":
-        """New frauds, on a stream that has no entities."""
-        none = np.empty(0)
-        return cls(
-            before.astype(np.int32), np.ones(len(before), np.int8), none, none, none, none, none, categories
+
+# In the functions that follow, `past` is what is remembered of an entity, and `out` is its features for one row.
+
+
+@jit
+def _count_label(past: np.recarray, time: float, fraud: int, clean: int) -> None:
+    if time > past.last_label:
+        passed = time - past.last_label
+        past.last_label = time
+        past.frauds_day *= exp(-passed / DAY)
+        past.frauds_week *= exp(-passed / WEEK)
+        past.labels_week *= exp(-passed / WEEK)
+    age = past.last_label - time
+    past.labels_week = max(0.0, past.labels_week + (fraud + clean) * exp(-age / WEEK))
+    if fraud:
+        past.frauds_day = max(0.0, past.frauds_day + fraud * exp(-age / DAY))
+        past.frauds_week = max(0.0, past.frauds_week + fraud * exp(-age / WEEK))
+        age = max(0.0, past.last_seen - time)
+        past.frauds_month = max(0.0, past.frauds_month + fraud * exp(-age / MONTH))
+        past.frauds_long = max(0.0, past.frauds_long + fraud * exp(-age / HALF_YEAR))
+
+
+@jit
+def _follow_runs(past: np.recarray, time: float, fraud: int, clean: int) -> None:
+    """Chargebacks overtake one another and the clean rows, so runs go by the transactions' own times."""
+    if fraud > 0:
+        if time >= past.last_clean and (past.clean_run > 0 or past.fraud_run == 0):
+            past.fraud_run = 0
+            past.clean_run = 0
+            past.run_start = time
+            past.clean_before_run = past.last_clean
+        if time >= past.clean_before_run:
+            past.fraud_run += 1
+            past.run_start = min(past.run_start, time) if past.fraud_run > 1 else time
+        past.last_fraud = max(past.last_fraud, time)
+    elif fraud < 0 and time >= past.run_start:
+        past.fraud_run = max(0.0, past.fraud_run - 1)
+        if past.fraud_run == 0:
+            past.last_fraud = -inf
+            past.run_start = -inf
+            past.clean_before_run = -inf
+    if clean > 0:
+        past.last_clean = max(past.last_clean, time)
+        if time >= past.last_fraud:
+            past.clean_run += 1
+        elif time > past.clean_before_run:
+            past.clean_before_run = time
+            if time > past.run_start:
+                past.fraud_run = 1
+                past.run_start = past.last_fraud
+
+
+@jit
+def _learn(past: np.recarray, time: float, fraud: int, clean: int, amount: float, deviation: float) -> None:
+    _count_label(past, time, fraud, clean)
+    _follow_runs(past, time, fraud, clean)
+    if isnan(amount):
+        return
+    # Each is a mean at first, and a moving average once it has enough behind it.
+    if fraud > 0:
+        share = 1 / max(1.0, min(past.frauds_month, 100.0))
+        past.fraud_amount += share * (log1p(amount) - past.fraud_amount)
+        past.fraud_deviation += (deviation - past.fraud_deviation) / max(1.0, past.frauds_week)
+    if clean > 0:
+        past.cleans += 1
+        past.clean_amount += (min(amount, LARGEST_RATIO * past.usual) - past.clean_amount) / min(
+            past.cleans, 300.0
         )
 
 
 @jit
-def _count_label(e: np.recarray, time: float, fraud: int, clean: int) -> None:
-    if time > e.last_label:
-        passed, e.last_label = time - e.last_label, time
-        e.frauds_day *= exp(-passed / DAY)
-        e.frauds_week *= exp(-passed / WEEK)
-        e.labels_week *= exp(-passed / WEEK)
-    age = e.last_label - time
-    e.labels_week = max(0.0, e.labels_week + (fraud + clean) * exp(-age / WEEK))
-    if fraud:
-        e.frauds_day = max(0.0, e.frauds_day + fraud * exp(-age / DAY))
-        e.frauds_week = max(0.0, e.frauds_week + fraud * exp(-age / WEEK))
-        age = max(0.0, e.last_seen - time)
-        e.frauds_month = max(0.0, e.frauds_month + fraud * exp(-age / MONTH))
-        e.frauds_long = max(0.0, e.frauds_long + fraud * exp(-age / HALF_YEAR))
+def _pass_time(past: np.recarray, out: np.recarray, time: float) -> None:
+    idle = max(0.0, time - past.last_seen)
+    past.last_seen = max(past.last_seen, time)
+    hour = exp(-idle / HOUR)
+    day = exp(-idle / DAY)
+    week = exp(-idle / WEEK)
+    month = exp(-idle / MONTH)
+    long = exp(-idle / HALF_YEAR)
+
+    past.count_hour = past.count_hour * hour + 1
+    past.count_day = past.count_day * day + 1
+    past.count_week = past.count_week * week + 1
+    past.count_month = past.count_month * month + 1
+    past.count_long = past.count_long * long + 1
+    past.peak *= week * week
+    past.spikes *= week
+    past.suspects_hour *= hour
+    past.suspects_month *= month
+    past.exposure_day *= day
+    past.exposure_month *= month
+    past.frauds_month *= month
+    past.frauds_long *= long
+
+    out.idle = idle
+    out.count_hour = past.count_hour
+    out.count_day = past.count_day
+    out.count_week = past.count_week
+    out.count_month = past.count_month
+    out.surge = past.count_day / past.count_month
 
 
 @jit
-def _follow_runs(e: np.recarray, time: float, fraud: int, clean: int) -> None:
-    """Chargebacks overtake one another and the clean rows, so runs go by the transactions' own times."""
-    if fraud > 0:
-        if time >= e.last_clean and (e.clean_run > 0 or e.fraud_run == 0):
-            e.fraud_run, e.clean_run, e.run_start, e.clean_before_run = 0, 0, time, e.last_clean
-        if time >= e.clean_before_run:
-            e.fraud_run += 1
-            e.run_start = min(e.run_start, time) if e.fraud_run > 1 else time
-        e.last_fraud = max(e.last_fraud, time)
-    elif fraud < 0 and time >= e.run_start:
-        e.fraud_run = max(0.0, e.fraud_run - 1)
-        if e.fraud_run == 0:
-            e.last_fraud, e.run_start, e.clean_before_run = -inf, -inf, -inf
-    if clean > 0:
-        e.last_clean = max(e.last_clean, time)
-        if time >= e.last_fraud:
-            e.clean_run += 1
-        elif time > e.clean_before_run:
-            e.clean_before_run = time
-            if time > e.run_start:
-                e.fraud_run, e.run_start = 1, e.last_fraud
-
-
-@jit
-def _learn(e: np.recarray, time: float, fraud: int, clean: int, amount: float, deviation: float) -> None:
-    _count_label(e, time, fraud, clean)
-    _follow_runs(e, time, fraud, clean)
-    if isnan(amount):
-        return
-    if fraud > 0:
-        share = 1 / max(1.0, min(e.frauds_month, 100.0))
-        e.fraud_amount += share * (log1p(amount) - e.fraud_amount)
-        e.fraud_deviation += (deviation - e.fraud_deviation) / max(1.0, e.frauds_week)
-    if clean > 0:
-        e.cleans += 1
-        e.clean_amount += (min(amount, 20 * e.usual) - e.clean_amount) / min(e.cleans, 300.0)
-
-
-@jit
-def _pass_time(e: np.recarray, f: np.recarray, time: float) -> None:
-    f.idle = idle = max(0.0, time - e.last_seen)
-    e.last_seen = max(e.last_seen, time)
-    hour, day, week = exp(-idle / HOUR), exp(-idle / DAY), exp(-idle / WEEK)
-    month, long = exp(-idle / MONTH), exp(-idle / HALF_YEAR)
-    f.count_hour = e.count_hour = e.count_hour * hour + 1
-    f.count_day = e.count_day = e.count_day * day + 1
-    f.count_week = e.count_week = e.count_week * week + 1
-    f.count_month = e.count_month = e.count_month * month + 1
-    f.surge = e.count_day / e.count_month
-    e.count_long = e.count_long * long + 1
-    e.peak *= week * week
-    e.spikes *= week
-    e.suspects_hour *= hour
-    e.suspects_month *= month
-    e.exposure_day *= day
-    e.exposure_month *= month
-    e.frauds_month *= month
-    e.frauds_long *= long
-
-
-@jit
-def _spend(e: np.recarray, f: np.recarray, time: float, amount: float) -> None:
-    f.peak, f.spikes = e.peak, e.spikes
-    f.since_spike, f.since_first_spike = time - e.last_spike, time - e.first_spike
+def _spend(past: np.recarray, out: np.recarray, time: float, amount: float) -> None:
+    out.peak = past.peak
+    out.spikes = past.spikes
+    out.since_spike = time - past.last_spike
+    out.since_first_spike = time - past.first_spike
     if isnan(amount):
         return
     counted = amount
-    if e.usual > 0:
+    if past.usual > 0:
         # A short history says little of the spread, so it starts out wide.
-        spread = sqrt(e.variance + e.usual**2 / (4 * e.amounts))
-        f.usual, f.spread = e.usual, spread / e.usual
-        f.ratio, f.deviation = amount / e.usual, (amount - e.usual) / spread
-        e.peak = max(e.peak, min(f.ratio, 10.0))
-        if f.deviation > SPIKE:
-            e.first_spike = time if f.since_spike > 10 * DAY else e.first_spike
-            e.spikes, e.last_spike = e.spikes + 1, time
+        spread = sqrt(past.variance + past.usual**2 / (4 * past.amounts))
+        out.usual = past.usual
+        out.spread = spread / past.usual
+        out.ratio = amount / past.usual
+        out.deviation = (amount - past.usual) / spread
+        past.peak = max(past.peak, min(out.ratio, 10.0))
+        if out.deviation > SPIKE:
+            past.first_spike = time if out.since_spike > SPIKE_SERIES_GAP else past.first_spike
+            past.spikes = past.spikes + 1
+            past.last_spike = time
         # Clipped, so that neither a spree nor one absurd value becomes the new normal.
-        amount = min(amount, 20 * e.usual)
-        counted = min(amount, e.usual + 2.5 * spread) if e.amounts >= 3 else amount
-    e.spend_day += (amount - e.spend_day) / e.count_day
-    e.spend_week += (amount - e.spend_week) / e.count_week
-    f.spend_day, f.spend_week = e.spend_day / f.usual, e.spend_week / f.usual
-    e.amounts += 1
-    share, step = 1 / min(e.amounts, 100.0), counted - e.usual
-    e.usual += share * step
-    e.variance = (1 - share) * (e.variance + share * step * step)
+        amount = min(amount, LARGEST_RATIO * past.usual)
+        counted = min(amount, past.usual + 2.5 * spread) if past.amounts >= 3 else amount
+    past.spend_day += (amount - past.spend_day) / past.count_day
+    past.spend_week += (amount - past.spend_week) / past.count_week
+    out.spend_day = past.spend_day / out.usual
+    out.spend_week = past.spend_week / out.usual
+    past.amounts += 1
+    share = 1 / min(past.amounts, 100.0)
+    step = counted - past.usual
+    past.usual += share * step
+    past.variance = (1 - share) * (past.variance + share * step * step)
 
 
 @jit
-def _recall_labels(e: np.recarray, f: np.recarray, time: float, amount: float) -> None:
-    f.fraud_rate_day = e.frauds_day / (e.labels_week + 0.1)
-    f.fraud_rate_week = e.frauds_week / (e.labels_week + 0.1)
-    f.fraud_rate, f.frauds_month = e.frauds_long / e.count_long, e.frauds_month
-    f.fraud_run, f.clean_run = e.fraud_run, e.clean_run if e.last_fraud > -inf else inf
-    f.since_fraud, f.since_run = time - e.last_fraud, time - e.run_start
-    f.since_clean = time - e.clean_before_run
-    clean_amount = (e.clean_amount if e.cleans else e.usual) + 1e-9
-    f.clean_ratio = amount / clean_amount
-    odds = e.frauds_long / (max(0.0, e.count_long - e.frauds_long) + 3)
+def _recall_labels(past: np.recarray, out: np.recarray, time: float, amount: float) -> None:
+    out.fraud_rate_day = past.frauds_day / (past.labels_week + 0.1)
+    out.fraud_rate_week = past.frauds_week / (past.labels_week + 0.1)
+    out.fraud_rate = past.frauds_long / past.count_long
+    out.frauds_month = past.frauds_month
+    out.fraud_run = past.fraud_run
+    out.clean_run = past.clean_run if past.last_fraud > -inf else inf
+    out.since_fraud = time - past.last_fraud
+    out.since_run = time - past.run_start
+    out.since_clean = time - past.clean_before_run
+    clean_amount = (past.clean_amount if past.cleans else past.usual) + 1e-9
+    out.clean_ratio = amount / clean_amount
+    odds = past.frauds_long / (max(0.0, past.count_long - past.frauds_long) + 3)
     if odds > 0:
-        f.fraud_amount, f.fraud_deviation = exp(e.fraud_amount), e.fraud_deviation
-        f.fraud_ratio = amount / f.fraud_amount
+        out.fraud_amount = exp(past.fraud_amount)
+        out.fraud_deviation = past.fraud_deviation
+        out.fraud_ratio = amount / out.fraud_amount
         if not isnan(amount):
             # Bayes' rule, with exponentially distributed amounts. It guesses at labels still to come.
-            odds *= clean_amount / f.fraud_amount * exp(min(max(f.clean_ratio - f.fraud_ratio, -30), 30))
-    f.suspicion = odds / (1 + odds)
+            odds *= (
+                clean_amount / out.fraud_amount * exp(min(max(out.clean_ratio - out.fraud_ratio, -30), 30))
+            )
+    out.suspicion = odds / (1 + odds)
+
+
+@jit
+def _share_suspicion(past: np.recarray, out: np.recarray, of_all_entities: float) -> None:
+    """Remember how like its own frauds this row is, and how like those of the row's other entities."""
+    out.suspects_hour = past.suspects_hour
+    out.suspects = past.suspects_month / past.count_month
+    out.exposure_day = past.exposure_day
+    out.exposure = past.exposure_month / past.count_month
+    past.suspects_hour += out.suspicion
+    past.suspects_month += out.suspicion
+    past.exposure_day += of_all_entities - out.suspicion
+    past.exposure_month += of_all_entities - out.suspicion
 
 
 @jit
 def _advance(
-    memory: np.ndarray,
-    rows: np.ndarray,
-    time: np.ndarray,
-    amount: np.ndarray,
-    verdicts: tuple,
-    out: np.ndarray,
+    memory: np.ndarray, rows: np.ndarray, time: np.ndarray, amount: np.ndarray, labels: tuple, out: np.ndarray
 ) -> None:
-    before, fraud, clean, past_time, past_amount, deviation, past_rows = verdicts
-    v = 0
+    first_row, fraud, clean, past_time, past_amount, deviation, labelled_rows = labels
+    n = 0
     for i in range(len(rows) + 1):
-        while v < len(before) and before[v] <= i:
-            for row in past_rows[v]:
+        while n < len(first_row) and first_row[n] <= i:
+            for row in labelled_rows[n]:
                 if row != NO_ROW:
-                    _learn(memory[row], past_time[v], fraud[v], clean[v], abs(past_amount[v]), deviation[v])
-            v += 1
+                    _learn(memory[row], past_time[n], fraud[n], clean[n], abs(past_amount[n]), deviation[n])
+            n += 1
         if i == len(rows):
             break
         suspicion = 0.0
@@ -243,37 +285,31 @@ def _advance(
                 suspicion += out[i, j].suspicion
         for j, row in enumerate(rows[i]):
             if row != NO_ROW:
-                e, f = memory[row], out[i, j]
-                f.suspects_hour, f.suspects = e.suspects_hour, e.suspects_month / e.count_month
-                f.exposure_day, f.exposure = e.exposure_day, e.exposure_month / e.count_month
-                e.suspects_hour += f.suspicion
-                e.suspects_month += f.suspicion
-                e.exposure_day += suspicion - f.suspicion
-                e.exposure_month += suspicion - f.suspicion
+                _share_suspicion(memory[row], out[i, j], suspicion)
 
 
 class Histories:
-    """Entities of every kind share one table, and so one limit."""
+    """What is remembered of entities. Those of every kind share one table, and so one limit."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.table = Table(blank=np.array(list(_BLANK.values())))
+        self.table = KeyedCounters(_BLANK)
 
     def advance(
-        self, entities: np.ndarray, time: np.ndarray, amount: np.ndarray, verdicts: Verdicts
+        self, entities: np.ndarray, time: np.ndarray, amount: np.ndarray, labels: EntityLabels
     ) -> np.ndarray:
-        """Take in a batch, with verdicts between its rows. Returns features by row, entity and name."""
+        """Take in a batch, with labels between its rows. Returns features by row, entity and name."""
         rows = self.table.add(entities)
         features = np.full((*entities.shape, len(FEATURES)), nan, np.float32)
-        v = verdicts
-        past = (v.before, v.fraud, v.clean, v.time, v.amount, v.deviation, self.table.find(v.entities))
-        _advance(
-            self.table.values.view(MEMORY).ravel(),
-            rows,
-            time,
-            amount,
-            past,
-            features.view(_FEATURES)[..., 0],
+        labelled = (
+            labels.first_row,
+            labels.fraud,
+            labels.clean,
+            labels.time,
+            labels.amount,
+            labels.deviation,
+            self.table.find(labels.entities),
         )
+        _advance(self.table.records, rows, time, amount, labelled, features.view(_FEATURES)[..., 0])
         self.table.evict(self.limit)
         return features

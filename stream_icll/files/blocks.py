@@ -5,15 +5,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from stream_icll.errors import UserError
 from stream_icll.files.rejects import Reject, quoted
-from stream_icll.schema.values import MISSING, as_text
+from stream_icll.schema.cells import spell_column
 
 MAX_COLUMNS = 2_000
 HEAD_ROWS = 100  # the header is looked for among these
@@ -22,6 +20,8 @@ _INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 @dataclass
 class Block:
+    """Consecutive rows of one file, and those among them that were unusable."""
+
     file: str
     columns: dict[str, pa.Array]
     lines: np.ndarray
@@ -36,7 +36,7 @@ class Block:
 
     def text(self, name: str) -> pa.Array:
         if name not in self._text:
-            self._text[name] = tidy(self.column(name))
+            self._text[name] = spell_column(self.column(name))
         return self._text[name]
 
     def value(self, name: str) -> pa.Array:
@@ -73,28 +73,6 @@ class Block:
                 break
             filled |= self.filled(name)
         return self.keep(filled)
-
-
-def tidy(column: pa.Array) -> pa.Array:
-    """Text without padding or 'single quotes', and null for every spelling of missing."""
-    text = pc.utf8_trim_whitespace(as_text(column))
-    if pc.any(opened := pc.starts_with(text, "'")).as_py():
-        text = pc.if_else(opened, pc.ascii_trim(text, "'"), text)
-    missing = pc.is_in(text, pa.array(MISSING))
-    return pc.if_else(missing, None, text) if missing.true_count else text
-
-
-def from_cells(cells: Sequence[Any]) -> pa.Array:
-    """A column from Python values: floats if that loses nothing, else text."""
-    if all(cell is None or (type(cell) in (int, float) and abs(cell) < 1e15) for cell in cells):
-        return pa.array(cells, pa.float64())
-    return pa.array([None if cell is None else cell_text(cell) for cell in cells], pa.string())
-
-
-def cell_text(cell: Any) -> str:
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
-        return str(int(cell))
-    return str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 
 def find_header(rows: Sequence[Sequence[str]]) -> int:

@@ -15,15 +15,18 @@ import pyarrow.csv
 from stream_icll.files.blocks import HEAD_ROWS, Block, column_names, find_header
 from stream_icll.files.rejects import Reject
 from stream_icll.files.text import read_line, read_piece
-from stream_icll.schema.values import MISSING
+from stream_icll.schema.cells import MISSING
 
 if TYPE_CHECKING:
     from _csv import Reader
 
 
 class DelimitedFile:
+    """Finds the dialect and the header in its first piece of text, and then yields blocks."""
+
     def __init__(self, file: str, piece: str, stream: TextIO) -> None:
-        self.file, self.stream = file, stream
+        self.file = file
+        self.stream = stream
         head = list(islice(io.StringIO(piece), HEAD_ROWS))
         dialects = [(delimiter, quote) for quote in "\"'" for delimiter in "\t;|,"]
         self.delimiter, self.quote = max(dialects, key=lambda dialect: _regularity(head, *dialect))
@@ -33,13 +36,15 @@ class DelimitedFile:
         self.names = column_names(file, rows[at])
         self.width = _width(rows[at], [row for row in rows[at + 1 :] if row])
         self.line = ends[at]  # the last one read
-        self.piece, self.unread = piece[sum(map(len, head[: self.line])) :], ""
+        self.piece = piece[sum(map(len, head[: self.line])) :]
+        self.unread = ""
 
     def __iter__(self) -> Iterator[Block]:
         while self.piece:
             block = self._regular_block()
             yield self._irregular_block() if block is None else block
-            self.piece, self.unread = self.unread + read_piece(self.file, self.stream, self.width), ""
+            self.piece = self.unread + read_piece(self.file, self.stream, self.width)
+            self.unread = ""
 
     def _regular_block(self) -> Block | None:
         """Arrow is quick but does not count lines, so it gets the pieces in which each line is one row."""
@@ -59,7 +64,7 @@ class DelimitedFile:
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(positions, pa.string()),
-                    null_values=MISSING,
+                    null_values=sorted(MISSING),
                     strings_can_be_null=True,
                     check_utf8=False,
                 ),
@@ -74,8 +79,11 @@ class DelimitedFile:
 
     def _irregular_block(self) -> Block:
         texts = list(io.StringIO(self.piece))
-        at, count = 0, len(texts)
-        rows, lines, rejects = [], [], []
+        at = 0
+        count = len(texts)
+        rows = []
+        lines = []
+        rejects = []
         while at < count:
             row, used = self._record(texts, at)
             line = self.line + at + 1

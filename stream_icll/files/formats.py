@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from shutil import copyfileobj
 from tempfile import TemporaryDirectory
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -21,15 +21,14 @@ from stream_icll.errors import UserError
 from stream_icll.files.blocks import (
     HEAD_ROWS,
     Block,
-    cell_text,
     check_width,
     column_names,
     find_header,
-    from_cells,
 )
 from stream_icll.files.delimited import DelimitedFile
 from stream_icll.files.rejects import Notify, Reject, quoted
 from stream_icll.files.text import not_text, open_text, read_piece
+from stream_icll.schema.cells import flatten, spell, to_column
 
 BLOCK_CELLS = 300_000
 MAX_EXPANSION = 200  # transactions compress about tenfold
@@ -79,30 +78,24 @@ def _text(file: str, stream: TextIO, encoding: str) -> Iterator[Block]:
 def _json_lines(file: str, piece: str, stream: TextIO) -> Iterator[Block]:
     line = 0
     while piece:
-        records, lines, rejects = [], [], []
+        records = []
+        lines = []
+        rejects = []
         for text in io.StringIO(piece):
             line += 1
             try:
                 if text.strip():
-                    records.append(dict(_flatten(json.loads(text))))
+                    records.append(flatten(json.loads(text)))
                     lines.append(line)
             except (ValueError, AttributeError, RecursionError):
                 rejects.append(Reject(file, line, "not one whole JSON object; write one per line"))
         keys = list({key: None for record in records for key in record})
         columns = {
-            name: from_cells([record.get(keys[at]) for record in records])
+            name: to_column([record.get(keys[at]) for record in records])
             for name, at in column_names(file, keys).items()
         }
         yield Block(file, columns, np.array(lines, np.int64), rejects)
         piece = read_piece(file, stream)
-
-
-def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def _parquet(file: str, path: Path) -> Iterator[Block]:
@@ -173,13 +166,16 @@ def _workbook(file: str, path: Path, notify: Notify) -> Iterator[Block]:
     sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
     if len(sheets) > 1:
         notify(f"Reading only {quoted(sheet.name)}, the largest of {len(sheets)} sheets in {file}")
-    head = [[cell_text(cell) for cell in row] for row in islice(sheet.iter_rows(), HEAD_ROWS)]
+    head = [
+        [cell if isinstance(cell, str) else spell(cell) for cell in row]
+        for row in islice(sheet.iter_rows(), HEAD_ROWS)
+    ]
     line = find_header(head) + 1
     names = column_names(file, head[line - 1])
     rest = islice(sheet.iter_rows(), line, None)
     while rows := list(islice(rest, BLOCK_CELLS // sheet.width)):
         columns = {
-            name: from_cells([None if row[at] == "" else row[at] for row in rows])
+            name: to_column([None if row[at] == "" else row[at] for row in rows])
             for name, at in names.items()
         }
         yield Block(file, columns, line + 1 + np.arange(len(rows)))

@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 from stream_icll.errors import UserError
 from stream_icll.files.blocks import Block, check_width
 from stream_icll.files.labels import LabelColumn
-from stream_icll.files.numbers import Survey
+from stream_icll.files.numbers import ColumnSurvey
 from stream_icll.files.rejects import Notify, Rejects, listed, quoted
 from stream_icll.files.times import read_times, why_unreadable
-from stream_icll.schema.values import BLANK, parse_amounts
-from stream_icll.settings import Roles
+from stream_icll.schema.numbers import parse_amounts
+from stream_icll.schema.outcomes import BLANK
+from stream_icll.settings import FileSettings, Roles
 
 OWN = ("id", "time", "fraud", "known", "row")  # the user's columns follow, named by their positions
 
@@ -32,17 +33,23 @@ class Run:
 
 
 class Intake:
-    def __init__(self, roles: Roles, label_time: str | None, notify: Notify, *, with_labels: bool) -> None:
-        self.roles, self.notify = roles, notify
+    """Turns blocks into tables, and gathers what only the whole history can settle."""
+
+    def __init__(self, roles: Roles, label_time: str | None, settings: FileSettings, notify: Notify) -> None:
+        with_labels = not settings.labels_file
+        self.roles = roles
+        self.notify = notify
+        self.decimal = settings.decimal
         self.label_time = label_time if with_labels else None
         self.labels = LabelColumn(roles.label, roles.fraud_value) if roles.label and with_labels else None
         self.dropped = {*roles.time, roles.id, roles.label, label_time, *roles.ignore} - {*roles.entity}
-        self.surveys: dict[str, Survey] = {}
+        self.surveys: dict[str, ColumnSurvey] = {}
         self.rejects = Rejects()
         self.runs: list[Run] = []
         self.in_order = True
         self.seen = self.kept = 0
-        self.earliest, self.latest = np.inf, -np.inf
+        self.earliest = np.inf
+        self.latest = -np.inf
 
     def read(self, blocks: Iterable[Block]) -> Iterator[pa.Table]:
         for block in blocks:
@@ -76,12 +83,17 @@ class Intake:
         )
         # Before the survey: a totals row or a repeated header must not turn numbers into text.
         usable = block.reject(self._reasons(block, time, known))
-        block, rows, time, known = block.keep(usable), rows[usable], time[usable], known[usable]
+        block = block.keep(usable)
+        rows = rows[usable]
+        time = time[usable]
+        known = known[usable]
         if len(block):
             self._follow(block.file, rows, time)
         for name in block.columns:
             if name not in self.dropped and name not in self.surveys:
-                self.surveys[name] = Survey(name, name == roles.amount, name in roles.entity)
+                self.surveys[name] = ColumnSurvey(
+                    name, self.decimal, name == roles.amount, name in roles.entity
+                )
         check_width(block.file, len(self.surveys))
         ids = block.text(roles.id) if roles.id else pa.array(rows).cast(pa.string())
         fraud = self.labels.read(block) if self.labels else np.full(len(block), BLANK, np.int8)
@@ -106,7 +118,8 @@ class Intake:
                 )
 
     def _reasons(self, block: Block, time: np.ndarray, known: np.ndarray) -> dict[int, str]:
-        roles, reasons = self.roles, {}
+        roles = self.roles
+        reasons = {}
         if name := roles.amount:
             for row in np.flatnonzero(np.isnan(parse_amounts(block.column(name), "."))).tolist():
                 if (cell := block.text(name)[row].as_py()) is not None:
@@ -127,7 +140,9 @@ class Intake:
         steps = np.diff(time, prepend=run.last_time)
         run.rises |= bool((steps > 0).any())
         run.falls |= bool((steps < 0).any())
-        run.last_row, run.last_time = int(rows[-1]), time[-1]
+        run.last_row = int(rows[-1])
+        run.last_time = time[-1]
         self.in_order &= not run.falls and bool(time[0] >= self.latest)
-        self.earliest, self.latest = min(self.earliest, time.min()), max(self.latest, time.max())
+        self.earliest = min(self.earliest, time.min())
+        self.latest = max(self.latest, time.max())
         self.kept += len(rows)

@@ -16,7 +16,7 @@ from stream_icll.files.blocks import Block
 from stream_icll.files.formats import read_blocks
 from stream_icll.files.rejects import Notify, Reject, Rejects, listed, quoted
 from stream_icll.files.times import read_times, settle_day_order, why_unreadable
-from stream_icll.schema.values import UNREADABLE, label_word, parse_labels
+from stream_icll.schema.outcomes import UNREADABLE, label_word, parse_labels
 from stream_icll.settings import FileSettings, Roles
 
 
@@ -24,7 +24,8 @@ class LabelColumn:
     """Reads labels block by block, and holds them to two values."""
 
     def __init__(self, name: str, fraud_value: str | None) -> None:
-        self.name, self.fraud_value = name, fraud_value
+        self.name = name
+        self.fraud_value = fraud_value
         self.seen: dict[str, str] = {}
 
     def read(self, block: Block) -> np.ndarray:
@@ -47,7 +48,8 @@ class LabelColumn:
             fix = "say which means fraud with --fraud-value VALUE"
         else:
             fix = f"none of them is --fraud-value {quoted(self.fraud_value)}"
-        cell, values = quoted(block.text(self.name)[row]), listed(self.seen.values(), 6)
+        cell = quoted(block.text(self.name)[row])
+        values = listed(self.seen.values(), 6)
         return UserError(
             f"{block.where(row)}: unknown label {cell}. {quoted(self.name)} holds {values}; {fix}"
         )
@@ -94,7 +96,9 @@ def read_labels_file(
     first, *others = sample.columns
     if not others and first != roles.id and any(map(str.isdigit, first)):
         # A bare list: what was taken for the header is its first id.
-        id_, label, time = first, None, None
+        id_ = first
+        label = None
+        time = None
         yield pa.table({"id": [first], "fraud": np.ones(1, np.int8), "known": [np.nan], "position": [-1]})
     else:
         id_, label, time = _columns(sample, roles, settings.label_time)
@@ -103,7 +107,8 @@ def read_labels_file(
     if time:
         roles = replace(roles, time_format=settle_day_order([time], sample, again, notify, roles.time_format))
     column = LabelColumn(label, roles.fraud_value) if label else None
-    rejects, kept = Rejects(), 0
+    rejects = Rejects()
+    kept = 0
     for block in read_blocks([path], settings.encoding, notify):
         known = read_times(block, [time], roles) if time else np.full(len(block), np.nan)
         reasons = dict.fromkeys(np.flatnonzero(~block.filled(id_)).tolist(), f"no id in {quoted(id_)}")

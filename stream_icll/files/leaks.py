@@ -15,8 +15,9 @@ from stream_icll.errors import UserError
 from stream_icll.files.rejects import quoted
 from stream_icll.schema.history import Chunk
 
-BAR, SAMPLE_BAR = 0.98, 0.9
-HELD_OUT = 30
+BAR = 0.98  # of precision and recall both, which no honest column reaches alone
+SAMPLE_BAR = 0.9  # lower, so that chance in the sample hides no leak
+HELD_OUT = 30  # rows of each class at least; fewer can be matched by luck
 SAMPLE = 3_000  # rows of each class
 
 Rule = Callable[[pa.ChunkedArray], np.ndarray]
@@ -44,8 +45,10 @@ def check_leaks(
                 passed[label] += len(found)
 
     tables, *flags = zip(*rows_of(SAMPLE), strict=True)
-    sample, (fraud, held) = pa.concat_tables(tables).combine_chunks(), map(np.concatenate, flags)
-    earlier, later = sample.filter(~held), sample.filter(held)
+    sample = pa.concat_tables(tables).combine_chunks()
+    fraud, held = map(np.concatenate, flags)
+    earlier = sample.filter(~held)
+    later = sample.filter(held)
     suspects = [
         (name, rule)
         for name in names
@@ -80,7 +83,8 @@ def _rules(column: pa.ChunkedArray, fraud: np.ndarray) -> Iterator[Rule]:
     coded = column.combine_chunks().dictionary_encode(null_encoding="encode")
     # Each class counts as much as the other, however few its rows.
     votes = np.bincount(coded.indices.to_numpy(), np.where(fraud, 1 / fraud.sum(), -1 / (~fraud).sum()))
-    guilty, innocent = coded.dictionary.filter(votes > 0), coded.dictionary.filter(votes <= 0)
+    guilty = coded.dictionary.filter(votes > 0)
+    innocent = coded.dictionary.filter(votes <= 0)
     yield lambda cells: pc.is_in(cells, guilty).to_numpy()
     yield lambda cells: ~pc.is_in(cells, innocent).to_numpy()
     if pa.types.is_floating(column.type):

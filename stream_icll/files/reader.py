@@ -28,12 +28,15 @@ from stream_icll.files.times import settle_day_order, settle_numbers
 from stream_icll.schema.history import Chunk
 from stream_icll.settings import FileSettings, Roles
 
-CHUNK_ROWS, CHUNK_CELLS = 65_536, 2_500_000
+CHUNK_ROWS = 65_536
+CHUNK_CELLS = 2_500_000
 SAMPLE_ROWS = 5_000
 
 
 @dataclass
 class FileHistory:
+    """A `History` that has been read, checked and sorted into a temporary file."""
+
     paths: Sequence[Path]
     roles: Roles
     columns: list[str]  # of each chunk's table
@@ -106,12 +109,13 @@ def _load(
         names = [roles.time[0], *filter(None, [label_time])]
         roles = replace(roles, time_format=settle_day_order(names, sample, again, notify))
 
-    intake = Intake(roles, label_time, notify, with_labels=not settings.labels_file)
+    intake = Intake(roles, label_time, settings, notify)
     raw = Spill(folder / "raw", intake.read(_with_progress(chain(head, blocks))))
     intake.rejects.report(intake.kept, notify)
-    settle_all(intake.surveys.values(), settings.decimal)
+    settle_all(intake.surveys.values())
 
-    set_aside, labels = list(intake.rejects), None
+    set_aside = list(intake.rejects)
+    labels = None
     if path := settings.labels_file:
         labels = Spill(folder / "labels", read_labels_file(path, roles, settings, set_aside, notify))
     tables: Iterator[pa.Table] = map(intake.finish, raw.drain())
@@ -141,7 +145,8 @@ def _load(
 
 def _head(blocks: Iterator[Block], paths: Sequence[Path]) -> list[Block]:
     """The blocks up to the first that has rows."""
-    head, rejects = [], Rejects()
+    head = []
+    rejects = Rejects()
     for block in blocks:
         head.append(block)
         rejects.add(block.rejects)

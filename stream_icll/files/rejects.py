@@ -6,10 +6,15 @@ from typing import NamedTuple
 from stream_icll.errors import UserError
 
 Notify = Callable[[str], None]
-FEW, FEW_SHARE, MOST = 10, 0.001, 10_000
+# Up to ten rows, or one in a thousand, are accidents.
+FEW = 10
+FEW_SHARE = 0.001
+MOST = 10_000  # beyond which the rest of the file is not worth reading
 
 
 class Reject(NamedTuple):
+    """A row that was set aside, and why."""
+
     file: str
     line: int
     reason: str
@@ -19,6 +24,8 @@ class Reject(NamedTuple):
 
 
 class Rejects(list[Reject]):
+    """The rows set aside. Too many mean that the file is being misread, and stop the reading."""
+
     def add(self, rejects: Iterable[Reject]) -> None:
         self.extend(sorted(rejects))
         if len(self) > MOST:

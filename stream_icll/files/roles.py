@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from stream_icll.errors import UserError
-from stream_icll.files.blocks import Block, tidy
+from stream_icll.files.blocks import Block
 from stream_icll.files.rejects import Notify, listed, quoted
-from stream_icll.schema.values import parse_amounts
+from stream_icll.schema.cells import spell_column
+from stream_icll.schema.numbers import parse_amounts
 from stream_icll.settings import Roles
 
 # Each pattern matches a whole name, as `words` spells it.
@@ -168,5 +169,5 @@ def _is_unique(sample: Block, name: str) -> bool:
 
 
 def _mostly(sample: Block, name: str, pattern: str) -> bool:
-    cells = tidy(sample.column(name)[:200]).to_pylist()
+    cells = spell_column(sample.column(name)[:200]).to_pylist()
     return sum(1 for cell in cells if cell and re.search(pattern, cell)) > len(cells) / 2

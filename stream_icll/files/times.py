@@ -12,7 +12,8 @@ from stream_icll.errors import UserError
 from stream_icll.files.blocks import Block
 from stream_icll.files.rejects import Notify, quoted
 from stream_icll.files.roles import named
-from stream_icll.schema.values import parse_amounts, parse_times
+from stream_icll.schema.numbers import parse_amounts
+from stream_icll.schema.times import parse_times
 from stream_icll.settings import Roles
 
 EPOCH_FROM = 1e8  # 1973; smaller numbers count from the start of the file

@@ -14,9 +14,8 @@ from stream_icll.jit import jit
 LEARNING_RATE = 0.1  # the usual shrinkage in gradient boosting
 L2_PENALTY = 5.0  # added to each leaf's hessian, so that a leaf with few frauds stays near zero
 MAX_NEWTON_STEP = 4  # a confident mistake has a gradient but next to no hessian, and would overshoot
-SPLIT_SAMPLE = (
-    4_000  # rows on which a tree's splits are sought; enough, as most rows have next to no gradient
-)
+# Rows on which a tree's splits are sought; enough, as most rows have next to no gradient.
+SPLIT_SAMPLE = 4_000
 MIN_NODE_HESSIAN = 1e-3  # a node with less is as good as empty, and is not worth scanning
 
 GRADIENT = 0

@@ -23,9 +23,8 @@ COLUMN_SHARE = 0.35  # of the features, for one tree to split on: the trees diff
 VECTOR_WIDTH = 8  # a tree's features come in multiples of this, to fill whole vector registers
 
 # Between refreshes.
-ONLINE_RATE = (
-    0.2  # the part of a Newton step taken; all the newest trees step at once, so whole ones overshoot
-)
+# The part of a Newton step taken; all the newest trees step at once, so whole ones overshoot.
+ONLINE_RATE = 0.2
 MIN_STEP = 0.04  # in log-odds; to save calls to river, smaller steps are taken at this size and less often
 MAX_GRADIENT = 10.0  # so that no example upsets its leaves, however many transactions it stands for
 

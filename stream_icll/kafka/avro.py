@@ -11,7 +11,7 @@ from uuid import UUID
 
 import fastavro
 
-from stream_icll.schema.messages import Unreadable
+from stream_icll.schema.payloads import Unreadable
 
 MAX_DECIMAL_BYTES = 128
 MAX_SCALE = 300

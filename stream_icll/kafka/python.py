@@ -344,6 +344,8 @@ class PythonSender:
             ]
 
     def flush(self, timeout: float) -> bool:
+        if not any(self._unacknowledged.values()):
+            return True
         with suppress(errors.KafkaTimeoutError):
             self._producer.flush(timeout)
         # flush() does not report a failed send: only its future does.

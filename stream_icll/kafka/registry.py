@@ -18,7 +18,7 @@ from uuid import UUID
 import msgspec
 
 from stream_icll.errors import BrokerError, UserError
-from stream_icll.schema.messages import Fields, Framed, Unreadable, parse_json
+from stream_icll.schema.payloads import Fields, Framed, Unreadable, parse_json
 
 TIMEOUT = 10.0  # seconds
 REPLICATION_LAG = 3.0  # seconds for a new schema to reach the node that we ask

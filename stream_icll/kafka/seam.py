@@ -25,9 +25,8 @@ class Position(NamedTuple):
 
     offset: int | None = None  # the next, which is past any transaction markers and aborted records
     lag: int | None = None  # offsets from there to the last stable one; an open Kafka transaction is no lag
-    out_of_range: bool = (
-        False  # the broker says that it does not hold the offset; nothing more will be polled
-    )
+    # The broker says that it does not hold the offset; nothing more will be polled.
+    out_of_range: bool = False
 
 
 class Admin(Protocol):

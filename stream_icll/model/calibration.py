@@ -7,30 +7,39 @@ from scipy.special import expit
 
 # Log-odds at which the slope may change: frauds that nothing gives away put a floor under the low scores alone.
 KNEE = -3.0
-TRUST = np.array([30.0, 30.0, 5.0])  # in each parameter of log-odds that are already right
+# The precision of a Gaussian prior that the log-odds are already right. A few frauds may shift them, but it takes
+# many to change a slope.
+PRIOR_PRECISION = np.array([30.0, 30.0, 5.0])
+LARGEST_STEP = np.array([0.25, 0.25, 1.0])  # of Newton's method, which could otherwise overshoot
+LEAST_SLOPE = 0.1  # a positive slope keeps the order of the scores
+MOST_STEPS = 30
 
 
 class Calibration(NamedTuple):
+    """A map from the layers' log-odds to a probability. The default leaves them as they are."""
+
     low_slope: float = 1.0
     high_slope: float = 1.0
     shift: float = 0.0
 
     def __call__(self, margin: np.ndarray) -> np.ndarray:
+        # Arithmetic, since np.where is slow on the single rows of the library.
         slope = self.low_slope + (self.high_slope - self.low_slope) * (margin > KNEE)
         return expit(slope * (margin - KNEE) + (KNEE + self.shift))
 
     @classmethod
     def fit(cls, margin: np.ndarray, fraud: np.ndarray, weight: np.ndarray) -> Self:
-        """Newton's method, in short steps so that it cannot overshoot. Slopes stay positive, to keep the order."""
+        """By Newton's method."""
         inputs = np.stack([np.minimum(margin - KNEE, 0), np.maximum(margin - KNEE, 0), np.ones(len(margin))])
-        fitted = np.array(cls())
-        for _ in range(30):
+        prior = np.array(cls())
+        fitted = prior.copy()
+        for _ in range(MOST_STEPS):
             p = cls(*fitted)(margin)
-            gradient = (inputs * weight * (p - fraud)).sum(axis=1) + TRUST * (fitted - cls())
-            curvature = np.einsum("in,jn->ij", inputs * weight * p * (1 - p), inputs) + np.diag(TRUST)
-            step = np.linalg.solve(curvature, gradient)
-            fitted -= step / max(1, *np.abs(step) * (4, 4, 1))
-            fitted[:2] = fitted[:2].clip(0.1)
+            gradient = (inputs * weight * (p - fraud)).sum(axis=1) + PRIOR_PRECISION * (fitted - prior)
+            hessian = np.einsum("in,jn->ij", inputs * weight * p * (1 - p), inputs) + np.diag(PRIOR_PRECISION)
+            step = np.linalg.solve(hessian, gradient)
+            fitted -= step / max(1, (np.abs(step) / LARGEST_STEP).max())
+            fitted[:2] = fitted[:2].clip(LEAST_SLOPE)
             if np.abs(step).max() < 1e-3:
                 break
         return cls(*fitted.tolist())

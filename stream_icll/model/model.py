@@ -1,38 +1,41 @@
 """The learning half of the detector: from features to scores, and from labels to better ones."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
-from functools import partial
-from typing import Any, TypeVar
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from stream_icll.decisions.policy import Policy
-from stream_icll.engine.journal_entry import touches_fraud
-from stream_icll.engine.records import Assessments, Changes, Examples, Scored
 from stream_icll.features.featurizer import Feature
 from stream_icll.icll.layers import Classifiers, Layers, Odds
 from stream_icll.imbalance.samplers import Rows
 from stream_icll.model.calibration import Calibration
-from stream_icll.model.refresh import Fit, as_rows, refit
+from stream_icll.model.examples import Examples, Feedback, Scores
+from stream_icll.model.refresh import Fit, ThresholdCurve, as_rows, refit
 from stream_icll.model.schedule import Schedule
 from stream_icll.model.window import Window
 from stream_icll.schema.labels import Status
 from stream_icll.serialization import StateDict
-from stream_icll.settings import AlertSettings, ModelSettings
+from stream_icll.settings import ModelSettings
 
 log = logging.getLogger(__name__)
-S = TypeVar("S", bound=Scored)
 
-FIRST_FIT, WARM = 3, 10  # frauds
-# The beginnings of the names of settings that a fit depends on.
-_FITTED_BY = ("layer", "learner", "sampler", "cost", "loss", "fraud_share", "batch", "class", "focal")
+FRAUDS_TO_FIT = 3  # a rough ranking is better than a constant
+FRAUDS_TO_WARM_UP = 10  # with fewer, scores are too erratic to raise alerts on
+LEAST_WEIGHT = 1e-3  # of an example that is worth fitting to
+
+# The settings that a fit depends on. A stored fit that was made with others is relearned.
+_FITTED_BY = (
+    *("layers", "learner", "sampler", "cost", "loss"),
+    *("layer1_learner", "layer1_sampler", "layer1_cost", "layer1_loss"),
+    *("fraud_share", "batch_size", "class_weight", "focal_alpha", "focal_gamma"),
+)
 
 
 @dataclass
-class Pending:
+class PendingRefresh:
     """A refresh under way, and what it will have missed."""
 
     fit: Future[Fit]
@@ -41,82 +44,83 @@ class Pending:
 
 
 class Model:
-    def __init__(
-        self, settings: ModelSettings, alerts: AlertSettings, classifiers: Classifiers = (None, None)
-    ) -> None:
-        self.settings, self.window, self.policy = settings, Window(settings), Policy(alerts)
-        self.fit: Fit | None = None
-        self.rows = self.version = self.last_version = self.failures = 0
-        self.now = -np.inf  # every label known before this time has been applied
-        self.fitting_seconds = 0.0
+    """The layers, their calibration, and the window that refreshes them.
+
+    For each batch, call `learn_before`, then `assess`, then `learn_after`; and `refresh` between batches.
+    """
+
+    def __init__(self, settings: ModelSettings, classifiers: Classifiers = (None, None)) -> None:
+        self.settings = settings
+        self.window = Window(settings)
         self.schedule = Schedule()
-        self._blank = Layers(settings, classifiers)
-        self._pending: Pending | None = None
+        self.fit: Fit | None = None
+        self.rows = 0  # scored so far
+        self.now = -np.inf  # every label known before this time has been applied
+        self.version = 0
+        self.last_version = 0  # the highest that any worker has had, or that was rolled back
+        self.failures = 0
+        self.fitting_seconds = 0.0
+        self._unfitted = Layers(settings, classifiers)
+        self._pending: PendingRefresh | None = None
         self._rng = np.random.default_rng(settings.seed)
 
     @property
     def warming_up(self) -> bool:
-        return self.fit is None or self.fit.frauds < WARM
+        return self.fit is None or self.fit.frauds < FRAUDS_TO_WARM_UP
+
+    @property
+    def curve(self) -> ThresholdCurve | None:
+        """Of the last refresh in this process, for a policy to tune its threshold on."""
+        return self.fit.curve if self.fit else None
 
     def score(self, features: np.ndarray, amount: Any) -> tuple[np.ndarray, Odds]:
         """Of each row of a matrix, or of a single row."""
         if self.fit is None:
             rate = np.full(features.shape[:-1], self.window.fraud_rate)
-            return rate, Odds(rate * np.nan, np.ones_like(rate), rate)
+            return rate, Odds(np.full_like(rate, np.nan), np.ones_like(rate), rate)
         odds = self.fit.layers.odds(features, amount)
         return self.fit.calibration(odds.margin), odds
 
-    def assess(self, key: np.ndarray, features: np.ndarray, amount: np.ndarray) -> Assessments:
-        (score, odds), rough = self.score(features, amount), self.warming_up
-        return Assessments(
+    def assess(self, features: np.ndarray, amount: np.ndarray) -> Scores:
+        score, odds = self.score(features, amount)
+        return Scores(
             score=score,
-            alert=np.zeros(len(key), bool) if rough else self.policy.decide(key, score, amount),
-            warming_up=np.full(len(key), rough),
-            margin=odds.margin * np.nan if rough else odds.margin,
+            margin=np.full(len(score), np.nan) if self.warming_up else odds.margin,
             layer1=odds.layer1.astype(np.float32),
             layer2=odds.layer2.astype(np.float32),
-            version=np.full(len(key), self.version, np.int32),
+            version=np.full(len(score), self.version, np.int32),
+            warming_up=np.full(len(score), self.warming_up),
         )
 
-    def around(
-        self,
-        score: Callable[[], tuple[S, Examples]],
-        changes: Changes,
-        frauds: Examples,
-        time: np.ndarray,
-        settled: float,
-    ) -> tuple[S, Examples]:
-        """Score a batch at these times: after the labels that are older than all of it, and before the others.
+    def learn_before(self, feedback: Feedback, time: np.ndarray, labels_until: float) -> None:
+        """Learn from the labels that are older than all of a batch, whose rows have these times."""
+        if len(feedback.updates):
+            self._learn(feedback, min(time.min(), labels_until))
 
-        `score` returns the batch, and those of its rows that were drawn for the window.
-        """
-        early = np.count_nonzero(changes.before == 0) if len(time) else 0
-        early_frauds = np.count_nonzero(touches_fraud(changes)[:early]) if early else 0
-        if early:
-            self._learn(changes[:early], frauds[:early_frauds], min(time.min(), settled))
-        scored, examples = score()
-        self.rows, self.now = self.rows + len(scored), max(self.now, settled)
-        self.schedule.rows += len(scored)
-        if len(scored) and not scored.warming_up[0]:
-            self.policy.record(scored.key, scored.score, scored.alert)
-        self.window.add(examples)
-        self._learn(changes[early:], frauds[early_frauds:], settled)
+    def learn_after(self, feedback: Feedback, rows: int, sampled: Examples, labels_until: float) -> None:
+        """Take in a batch of so many rows, of which the window has sampled these, and the remaining labels."""
+        self.rows += rows
+        self.schedule.rows += rows
+        self.now = max(self.now, labels_until)
+        self.window.add(sampled)
+        self._learn(feedback, labels_until)
         if len(self.window.rows) > self.settings.window:
             self.window.slide(self.now)
-        return scored, examples
 
-    def _learn(self, changes: Changes, frauds: Examples, now: float) -> None:
+    def _learn(self, feedback: Feedback, now: float) -> None:
         """Take in labels, and teach the layers all that is known before `now`."""
-        if len(changes) or len(frauds):
-            self.window.update(changes, frauds)
-        ripe, weight = self.window.ripen(now)
+        frauds = feedback.frauds
         surprise = 0.0
+        if len(feedback.updates) or len(frauds):
+            self.window.update(feedback)
         if len(frauds):
             confirmed = frauds.status == Status.FRAUD
-            surprise, frauds = float(np.abs(confirmed - frauds.score).sum()), frauds[confirmed]
-        self.schedule.record(len(ripe) + len(frauds), float(weight.sum()), surprise)
-        if (self.fit or self._pending) and self.settings.incremental and (len(ripe) or len(frauds)):
-            rows = Rows.concat([as_rows(ripe, weight), as_rows(frauds, np.ones(len(frauds)))])
+            surprise = float(np.abs(confirmed - frauds.score).sum())
+            frauds = frauds[confirmed]
+        legitimate, weight = self.window.release(now)
+        self.schedule.record(len(legitimate) + len(frauds), float(weight.sum()), surprise)
+        if self.settings.incremental and (self.fit or self._pending) and (len(legitimate) or len(frauds)):
+            rows = Rows.concat([as_rows(legitimate, weight), as_rows(frauds, np.ones(len(frauds)))])
             rows = rows[self._rng.permutation(len(rows))]
             if self.fit:
                 self.fit.layers.learn(rows, self._rng)
@@ -126,15 +130,18 @@ class Model:
     def rows_until_swap(self) -> float:
         return max(1, self._pending.lag - self.schedule.rows) if self._pending else np.inf
 
-    def refresh(self, features: Sequence[Feature], *, wait: bool, aside: bool = True) -> bool:
+    def refresh(self, features: Sequence[Feature], *, wait: bool, background: bool = True) -> bool:
         """Start a refresh if one is due, and return whether one was swapped in.
 
         With `wait` the swap comes at a fixed point of the stream, so that speed cannot change a score.
+        Unless it is in the `background`, that point is now, and a failure is raised.
         """
         if self._pending is None and self.schedule.is_due(self.now, len(self.window.rows), self.warming_up):
-            self._start(features, self.now, aside)
+            self._start_refresh(features, background)
         pending = self._pending
-        if pending is None or not (self.schedule.rows >= pending.lag if wait else pending.fit.done()):
+        if pending is None:
+            return False
+        if not (self.schedule.rows >= pending.lag if wait else pending.fit.done()):
             return False
         self._pending = None
         try:
@@ -142,34 +149,39 @@ class Model:
             if pending.missed:
                 fit.layers.learn(Rows.concat(pending.missed), self._rng)
         except Exception:
-            if not aside:
+            if not background:
                 raise
             log.exception("A refresh failed; version %d keeps serving", self.version)
             self.failures += 1
             return False
-        self.fit, self.policy.tuned = fit, fit.threshold
-        self.version = self.last_version = self.last_version + 1
+        self.fit = fit
+        self.last_version += 1
+        self.version = self.last_version
         self.fitting_seconds += fit.seconds
         return True
 
-    def _start(self, features: Sequence[Feature], now: float, aside: bool) -> None:
-        self.window.slide(now)
-        weight = self.window.weights(now)
-        examples, weight = self.window.rows[weight > 1e-3], weight[weight > 1e-3]
-        fraud, burst = examples.status == Status.FRAUD, self.schedule.in_burst and not self.warming_up
-        delay = float(self.window.delays.quantile(0.5))
-        lag = self.schedule.lag(now, delay) if aside and not self.warming_up else 0
-        self.schedule = self.schedule.restarted(
-            now, float(((1 - examples.score) * weight)[fraud].sum()), float(weight.sum())
-        )
-        if fraud.sum() < FIRST_FIT or fraud.all() or not features:
+    def _start_refresh(self, features: Sequence[Feature], background: bool) -> None:
+        self.window.slide(self.now)
+        weight = self.window.weights(self.now)
+        examples = self.window.rows[weight > LEAST_WEIGHT]
+        weight = weight[weight > LEAST_WEIGHT]
+        fraud = examples.status == Status.FRAUD
+
+        burst = self.schedule.in_burst and not self.warming_up
+        lag = 0
+        if background and not self.warming_up:
+            lag = self.schedule.lag(self.now, float(self.window.delays.quantile(0.5)))
+        surprise = float(((1 - examples.score) * weight)[fraud].sum())
+        self.schedule = self.schedule.restarted(self.now, surprise, float(weight.sum()))
+        if fraud.sum() < FRAUDS_TO_FIT or fraud.all() or not features:
             return
-        layers = (self.fit.layers if self.fit else self._blank).clone()
+
+        layers = (self.fit.layers if self.fit else self._unfitted).clone()
         seed = (self.settings.seed, self.last_version)
-        job = partial(refit, layers, examples, weight, list(features), self.policy.settings.beta, seed, burst)
-        worker = ThreadPoolExecutor(1, "refresh")
-        self._pending = Pending(worker.submit(job), lag)
-        worker.shutdown(wait=False)
+        thread = ThreadPoolExecutor(1, "refresh")
+        fit = thread.submit(refit, layers, examples, weight, list(features), seed, burst)
+        thread.shutdown(wait=False)
+        self._pending = PendingRefresh(fit, lag)
 
     def summary(self) -> StateDict:
         assert self.fit
@@ -177,34 +189,41 @@ class Model:
         return {"version": self.version, **sizes, **self.fit.layers.summary()}
 
     def state(self) -> StateDict:
-        schedule = asdict(self.schedule) | ({"surprise": np.inf} if self._pending else {})
-        state = {
-            "window": self.window.state(),
-            "policy": self.policy.state(),
-            "version": self.version,
-            "schedule": schedule,
+        # A refresh that is under way is not stored, so it is due again at once.
+        schedule = replace(self.schedule, surprise=np.inf) if self._pending else self.schedule
+        return {
             "rows": self.rows,
             "now": self.now,
+            "version": self.version,
+            "window": self.window.state(),
+            "schedule": asdict(schedule),
+            "fit": self.fit and self._fit_state(self.fit),
         }
-        if self.fit:
-            fit = vars(self.fit) | {"layers": self.fit.layers.state()}
-            state |= {"fit": fit, "recipe": self._recipe()}
-        return state
+
+    def _fit_state(self, fit: Fit) -> StateDict:
+        return {
+            "settings": self._fitted_by(),
+            "layers": fit.layers.state(),
+            "calibration": fit.calibration._asdict(),
+            "frauds": fit.frauds,
+        }
 
     def restore(self, state: StateDict, features: Sequence[Feature]) -> None:
-        self.rows, self.now = state["rows"], state["now"]
+        self.rows = state["rows"]
+        self.now = state["now"]
         self.window.restore(state["window"])
-        self.policy.restore(state["policy"])
-        if "fit" in state and state["fit"]["layers"] and state["recipe"] == self._recipe():
-            fit, layers = state["fit"], self._blank.clone()
+        fit = state["fit"]
+        if fit and fit["layers"] and fit["settings"] == self._fitted_by():
+            layers = self._unfitted.clone()
             layers.restore(fit["layers"])
-            self.fit = Fit(**fit | {"layers": layers, "calibration": Calibration(*fit["calibration"])})
-        elif "fit" in state:
+            self.fit = Fit(layers, Calibration(**fit["calibration"]), fit["frauds"])
+        elif fit:
             log.info("Relearning the layers from the window")
             self.schedule.hurry()
             self.refresh(features, wait=True)
-        self.version = self.last_version = state["version"]
+        self.version = state["version"]
+        self.last_version = state["version"]
         self.schedule = Schedule(**state["schedule"])
 
-    def _recipe(self) -> StateDict:
-        return {name: value for name, value in asdict(self.settings).items() if name.startswith(_FITTED_BY)}
+    def _fitted_by(self) -> StateDict:
+        return {name: getattr(self.settings, name) for name in _FITTED_BY}

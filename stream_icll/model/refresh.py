@@ -3,30 +3,51 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from stream_icll.columns import widen
-from stream_icll.decisions.policy import best_threshold
-from stream_icll.engine.records import Examples
 from stream_icll.features.featurizer import Feature
 from stream_icll.icll.layers import Layers
 from stream_icll.imbalance.samplers import Rows
 from stream_icll.model.calibration import Calibration
+from stream_icll.model.examples import Examples
 from stream_icll.schema.labels import Status
 
-CALIBRATION_MEMORY = 200  # frauds
-FIT_MEMORY = 4000
-BURST_MEMORY, BURST_FOCUS = 40, 6.0  # after a burst, the latest rows of both classes count this much more
+# An example's weight falls by a factor of e with so many later frauds. Frauds are the measure of age, because they
+# are what is scarce. Three parameters of calibration need far fewer than the layers do.
+FIT_MEMORY = 4_000
+CALIBRATION_MEMORY = 200
+# After a burst, the latest rows of both classes count this much more, so that a new pattern can outweigh its past.
+BURST_MEMORY = 40
+BURST_FOCUS = 6.0
+
+
+@dataclass
+class ThresholdCurve:
+    """What each threshold would have done on recent labelled scores, from the highest down. Counts are weighted."""
+
+    score: np.ndarray
+    caught: np.ndarray  # frauds at or over it
+    alerts: np.ndarray  # transactions at or over it
+    frauds: int  # examples, unweighted
+
+    @classmethod
+    def of(cls, score: np.ndarray, fraud: np.ndarray, weight: np.ndarray) -> Self:
+        order = np.argsort(-score)
+        return cls(score[order], (weight * fraud)[order].cumsum(), weight[order].cumsum(), int(fraud.sum()))
 
 
 @dataclass
 class Fit:
+    """The result of a refresh."""
+
     layers: Layers
     calibration: Calibration
-    threshold: float
     frauds: int  # that it was fitted on
-    seconds: float
+    seconds: float = 0.0
+    curve: ThresholdCurve | None = None  # not stored, since a policy has by then made its choice
 
 
 def as_rows(examples: Examples, weight: np.ndarray) -> Rows:
@@ -38,7 +59,6 @@ def refit(
     examples: Examples,
     weight: np.ndarray,
     features: Sequence[Feature],
-    beta: float,
     seed: Sequence[int],
     burst: bool,
 ) -> Fit:
@@ -47,11 +67,16 @@ def refit(
     examples.features = widen(examples.features, len(features))
     fraud = examples.status == Status.FRAUD
     later_frauds = fraud.sum() - np.searchsorted(np.sort(examples.time[fraud]), examples.time, "right")
-    recency = np.exp(-later_frauds / FIT_MEMORY) + burst * BURST_FOCUS * np.exp(-later_frauds / BURST_MEMORY)
+
+    recency = np.exp(-later_frauds / FIT_MEMORY)
+    if burst:
+        recency += BURST_FOCUS * np.exp(-later_frauds / BURST_MEMORY)
     layers.fit(as_rows(examples, weight * recency), features, np.random.default_rng(seed))
 
-    scored = np.isfinite(examples.margin) & (later_frauds < 8 * CALIBRATION_MEMORY)
-    margin, weight = examples.margin[scored], (weight * np.exp(-later_frauds / CALIBRATION_MEMORY))[scored]
-    calibration = Calibration.fit(margin, fraud[scored], weight)
-    threshold = best_threshold(calibration(margin), fraud[scored], weight, beta)
-    return Fit(layers, calibration, threshold, int(fraud.sum()), time.perf_counter() - began)
+    # Rows that are eight memories old weigh next to nothing.
+    recent = np.isfinite(examples.margin) & (later_frauds < 8 * CALIBRATION_MEMORY)
+    margin = examples.margin[recent]
+    recent_weight = (weight * np.exp(-later_frauds / CALIBRATION_MEMORY))[recent]
+    calibration = Calibration.fit(margin, fraud[recent], recent_weight)
+    curve = ThresholdCurve.of(calibration(margin), fraud[recent], recent_weight)
+    return Fit(layers, calibration, int(fraud.sum()), time.perf_counter() - began, curve)

@@ -5,11 +5,18 @@ from math import inf
 
 from stream_icll.durations import DAY
 
-SURPRISE_SHARE = 0.06  # a refresh is due when the window has gained this much surprise,
-LEAST_SURPRISE, MOST_SURPRISE = 2.5, 150.0  # within these bounds
-BURST = 3.0  # or this much beyond twice the usual rate, as when a new pattern begins
-STALE_AGE, STALE_ROWS = 7 * DAY, 500_000
-LONGEST_LAG = 32_768  # rows
+# A refresh is due when the window has gained this share of its surprise, as a fit would hardly change before that.
+SURPRISE_SHARE = 0.06
+LEAST_SURPRISE = 2.5  # so that no single fraud sets one off
+MOST_SURPRISE = 150.0  # so that a large window does not wait for hundreds of missed frauds
+BURST = 3.0  # surprise beyond twice the usual rate, which is due at once: a new pattern may have begun
+
+# Without any surprise, a model is still refreshed after so long or so many rows, since the legitimate ones drift too.
+STALE_AGE = 7 * DAY
+STALE_ROWS = 500_000
+NEW_EXAMPLE_IN = 20  # one in so many of the window must be new, or such a refresh would learn nothing
+
+LONGEST_LAG = 32_768  # rows; scoring them takes about as long as a fit, so more would hide no more waiting
 
 
 @dataclass
@@ -23,7 +30,7 @@ class Schedule:
     rows: int = 0
     examples: int = 0
     surprise: float = 0.0
-    excess: float = 0.0
+    excess: float = 0.0  # a CUSUM of the surprise, against twice its usual rate
 
     def record(self, examples: int, transactions: float, surprise: float) -> None:
         self.examples += examples
@@ -42,14 +49,19 @@ class Schedule:
         if self.in_burst or self.surprise >= enough:
             return True
         stale = now - self.began >= STALE_AGE or self.rows >= STALE_ROWS
-        return self.examples > window / 20 and (stale or warming_up)
+        return self.examples > window / NEW_EXAMPLE_IN and (stale or warming_up)
 
     def lag(self, now: float, label_delay: float) -> int:
         """Rows to score while the fit runs: few, beside the wait for labels or for the next refresh."""
+        if self.in_burst:
+            return 0
         share = min(label_delay / max(now - self.began, 1e-9), 0.75) / 4
-        return 0 if self.in_burst else min(int(self.rows * share), LONGEST_LAG)
+        return min(int(self.rows * share), LONGEST_LAG)
 
     def restarted(self, now: float, window_surprise: float, transactions: float) -> "Schedule":
         return Schedule(
-            now, window_surprise, window_surprise / (transactions + 1), (self.bursts + 1) * self.in_burst
+            began=now,
+            window_surprise=window_surprise,
+            usual_rate=window_surprise / (transactions + 1),
+            bursts=self.bursts + 1 if self.in_burst else 0,
         )

@@ -9,148 +9,171 @@ import numpy as np
 
 from stream_icll.columns import Buffer
 from stream_icll.durations import DAY
-from stream_icll.engine.records import Changes, Examples, Judged
 from stream_icll.hashing import draws
-from stream_icll.hashtable import NO_ROW, Table
+from stream_icll.hashtable import NO_ROW, HashTable
 from stream_icll.model.delays import Delays
+from stream_icll.model.examples import Examples, Feedback
 from stream_icll.schema.labels import Status
 from stream_icll.serialization import StateDict
 from stream_icll.settings import ModelSettings
 
-SPAN = 90 * DAY
-FEWEST_FRAUDS = 1_000  # the span stretches to hold them
-FRAUDS_ROOM = 1 / 3  # of the window
-_LEGITIMATE, _FRAUD, _RIPENING = range(3)  # salts of a row's independent draws
+SPAN = 90 * DAY  # fraud patterns age, but a season's worth are still worth knowing
+FEWEST_FRAUDS = 1_000  # on a quiet stream the span stretches to hold them, since fewer fit poorly
+FRAUDS_SHARE = 1 / 3  # of the window at most, so that a wave leaves space for what it has to be told from
+FILLED = 0.8  # share of the window that a slide leaves in use, so that the next is not due at once
+FASTEST_RISE = 1.25  # of a sampling rate in one slide, so that a lull does not overfill the window afterwards
+PRIOR_FRAUD_RATE = 0.005  # until labels say otherwise
+PRIOR_ROWS = 100  # transactions that this guess counts for
 
-
-def as_examples(rows: Judged, features: np.ndarray) -> Examples:
-    return Examples.of(
-        rows, features=features, **{name: np.ones(len(rows)) for name in ("chance", "interest", "due")}
-    )
+# A row's independent random draws. The first two also index `Window.sampling_rates`.
+_LEGITIMATE, _FRAUD, _RELEASE = range(3)
 
 
 class Window:
+    """The examples that the layers learn from, and the label delays that weight them."""
+
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
         self.delays = Delays.fixed(settings.maturity)
-        self.fraud_rate = 0.005  # until labels say otherwise
-        self.rates = np.ones(2)  # of sampling legitimate rows, per unit of interest, and frauds
-        self._index = Table(blank=np.zeros(1, np.int8))
+        self.fraud_rate = PRIOR_FRAUD_RATE
+        self.sampling_rates = np.ones(2)  # of legitimate rows, per unit of priority, and of frauds
+        self._index = HashTable(blank=np.zeros(1, np.int8))
         self._buffer = Buffer(Examples.empty())
 
     @property
     def rows(self) -> Examples:
         return self._buffer.rows
 
-    def sample(self, scored: Judged, features: np.ndarray) -> Examples:
-        """Half of the room goes to rows in proportion to their score: the hard ones teach the most."""
-        interest = 1 + scored.score / self.fraud_rate
-        drawn = np.flatnonzero(self._draws(scored.key, _LEGITIMATE) < self.rates[0] * interest)
-        examples = as_examples(scored[drawn], features[drawn])
-        examples.interest = interest[drawn]
-        examples.chance = np.minimum(1, self.rates[0] * examples.interest)
+    def sample(self, offered: Examples) -> Examples:
+        """Half of the space goes to rows in proportion to their score: the hard ones teach the most."""
+        priority = 1 + offered.score / self.fraud_rate
+        rate = self.sampling_rates[_LEGITIMATE]
+        drawn = np.flatnonzero(self._draws(offered.key, _LEGITIMATE) < rate * priority)
+        examples = offered[drawn]
+        examples.priority = priority[drawn]
+        examples.inclusion_probability = np.minimum(1, rate * examples.priority)
         return examples
 
     def add(self, examples: Examples) -> None:
-        self._put(Examples.of(examples, due=self._ripe_at(examples)))
+        self._put(Examples.of(examples, release_time=self._release_times(examples)))
 
-    def update(self, changes: Changes, frauds: Examples) -> None:
-        """Take in labels. `frauds` has an example for each change to or from fraud."""
-        if len(frauds):
-            drawn = self._draws(frauds.key, _FRAUD) < self.rates[1]
-            frauds = Examples.of(
-                frauds,
-                status=np.where(drawn, frauds.status, np.int8(Status.VOID)),
-                chance=np.full(len(frauds), self.rates[1]),
-                due=np.where(frauds.status == Status.FRAUD, np.inf, -np.inf),
-            )
-            self._put(frauds[drawn | (self._index.find(frauds.key) != NO_ROW)])
-        at = self._index.find(changes.key)
-        other = (at != NO_ROW) & (changes.status != Status.FRAUD) & (changes.previous != Status.FRAUD)
-        at, rows = at[other], self.rows
-        rows.status[at] = changes.status[other]
-        rows.due[at] = np.where(rows.due[at] < np.inf, -np.inf, np.inf)
+    def update(self, feedback: Feedback) -> None:
+        """Take in labels."""
+        if len(feedback.frauds):
+            self._put_frauds(feedback.frauds)
+        updates = feedback.updates
+        at = self._index.find(updates.key)
+        others = (at != NO_ROW) & ~updates.touch_fraud
+        at = at[others]
+        self.rows.status[at] = updates.status[others]
+        # A labelled row need wait no longer, and one that has been released is not released again.
+        self.rows.release_time[at] = np.where(self.rows.release_time[at] < np.inf, -np.inf, np.inf)
 
-    def ripen(self, now: float) -> tuple[Examples, np.ndarray]:
+    def _put_frauds(self, frauds: Examples) -> None:
+        """One that is not drawn is voided if it was sampled as legitimate, which it can no longer stand for."""
+        rate = self.sampling_rates[_FRAUD]
+        drawn = self._draws(frauds.key, _FRAUD) < rate
+        frauds = Examples.of(
+            frauds,
+            status=np.where(drawn, frauds.status, np.int8(Status.VOID)),
+            inclusion_probability=np.full(len(frauds), rate),
+            release_time=np.where(frauds.status == Status.FRAUD, np.inf, -np.inf),
+        )
+        self._put(frauds[drawn | (self._index.find(frauds.key) != NO_ROW)])
+
+    def release(self, now: float) -> tuple[Examples, np.ndarray]:
         """The rows that have just come to count as legitimate, and the weight of each."""
-        at = np.flatnonzero(self.rows.due < now)
-        self.rows.due[at] = np.inf
-        ripe = self.rows[at[self.rows.status[at] != Status.VOID]]
-        return ripe, self._unsuspected(ripe, now) / ripe.chance
+        at = np.flatnonzero(self.rows.release_time < now)
+        self.rows.release_time[at] = np.inf
+        released = self.rows[at[self.rows.status[at] != Status.VOID]]
+        return released, self._probability_legitimate(released, now) / released.inclusion_probability
 
     def weights(self, now: float) -> np.ndarray:
         """How many transactions each row stands for, given the labels that are still to come."""
         rows = self.rows
-        share = np.where(rows.status == Status.FRAUD, 1, self.delays.reported(now - rows.time))
-        return share * self._unsuspected(rows, now) * (rows.status != Status.VOID) / rows.chance
+        reported = np.where(rows.status == Status.FRAUD, 1, self.delays.reported(now - rows.time))
+        weights = reported * self._probability_legitimate(rows, now) / rows.inclusion_probability
+        return np.where(rows.status == Status.VOID, 0.0, weights)
 
-    def _unsuspected(self, rows: Examples, now: float) -> np.ndarray:
-        """The chance that a row is not a fraud yet to be reported, by its score and its age."""
-        chance = (1 - rows.score) / (1 - rows.score * self.delays.reported(now - rows.time) + 1e-12)
-        return np.where(rows.status == Status.WAITING, chance, 1.0)
+    def _probability_legitimate(self, rows: Examples, now: float) -> np.ndarray:
+        """That a waiting row is not a fraud yet to be reported, by its score and its age. 1 for any other."""
+        probability = (1 - rows.score) / (1 - rows.score * self.delays.reported(now - rows.time) + 1e-12)
+        return np.where(rows.status == Status.WAITING, probability, 1.0)
 
     def slide(self, now: float) -> None:
-        """Re-estimate the delays, drop the oldest rows, and thin each class to leave room for new ones."""
+        """Re-estimate the delays, drop the oldest rows, and thin each class to leave space for new ones."""
         rows = self.rows
         fraud = rows.status == Status.FRAUD
         if fraud.any():
-            self.delays = Delays.estimate(rows.known[fraud] - rows.time[fraud], now - rows.time[fraud])
-            waiting = np.isfinite(rows.due)
-            rows.due[waiting] = self._ripe_at(rows)[waiting]
-            weights = self.weights(now)
-            self.fraud_rate = float((weights[fraud].sum() + 0.5) / (weights.sum() + 100))
-        kept = (rows.status != Status.VOID) & (
-            rows.time >= self._start(rows.time[fraud], rows.chance[fraud], now)
-        )
-        room = int(self.settings.window * 0.8)
-        kept &= ~self._thin(kept & fraud, _FRAUD, int(room * FRAUDS_ROOM))
-        kept &= ~self._thin(kept & ~fraud, _LEGITIMATE, room - (kept & fraud).sum())
+            self._estimate(fraud, now)
+        kept = (rows.status != Status.VOID) & (rows.time >= self._start(fraud, now))
+        space = int(self.settings.window * FILLED)
+        kept &= ~self._thin(kept & fraud, _FRAUD, int(space * FRAUDS_SHARE))
+        kept &= ~self._thin(kept & ~fraud, _LEGITIMATE, space - (kept & fraud).sum())
         if not kept.all():
             self._index.keep(kept)
             self._buffer.keep(kept)
 
-    def _start(self, time: np.ndarray, chance: np.ndarray, now: float) -> float:
+    def _estimate(self, fraud: np.ndarray, now: float) -> None:
+        """The label delays and the fraud rate."""
+        rows = self.rows
+        self.delays = Delays.estimate(rows.label_time[fraud] - rows.time[fraud], now - rows.time[fraud])
+        unreleased = np.isfinite(rows.release_time)
+        rows.release_time[unreleased] = self._release_times(rows)[unreleased]
+        weights = self.weights(now)
+        frauds = weights[fraud].sum() + PRIOR_FRAUD_RATE * PRIOR_ROWS
+        self.fraud_rate = float(frauds / (weights.sum() + PRIOR_ROWS))
+
+    def _start(self, fraud: np.ndarray, now: float) -> float:
         """Volumes run from a hundred a day to thousands a second, so the span goes by frauds as well as by time."""
+        time = self.rows.time[fraud]
         if len(time) <= FEWEST_FRAUDS:
             return -np.inf
         newest_first = np.argsort(-time)
-        time, frauds = time[newest_first], (1 / chance[newest_first]).cumsum()
-        start = time[frauds > self.settings.window].max(initial=now - SPAN - self.delays.quantile(0.5))
+        time = time[newest_first]
+        frauds_since = (1 / self.rows.inclusion_probability[fraud][newest_first]).cumsum()
+        start = time[frauds_since > self.settings.window].max(initial=now - SPAN - self.delays.quantile(0.5))
+        # Rows must stay until well after their labels have come, or none would ever count as legitimate.
         return min(start, time[FEWEST_FRAUDS], now - 1.5 * self.delays.quantile(0.99))
 
-    def _thin(self, members: np.ndarray, kind: int, room: int) -> np.ndarray:
-        """Set a class's sampling rate so that it fills its room. Returns the members that no longer make it."""
-        rows, count = self.rows, members.sum()
-        if count <= room:
-            self.rates[kind] = min(1, self.rates[kind] * min(1.25, room / max(count, 1)))
+    def _thin(self, members: np.ndarray, kind: int, space: int) -> np.ndarray:
+        """Set a class's sampling rate so that it fills its space. Returns the members that no longer make it."""
+        rows = self.rows
+        count = members.sum()
+        if count <= space:
+            rise = min(FASTEST_RISE, space / max(count, 1))
+            self.sampling_rates[kind] = min(1, self.sampling_rates[kind] * rise)
             return np.zeros(len(rows), bool)
-        need = self._draws(rows.key, kind) / rows.interest
-        self.rates[kind] = rate = np.partition(need[members], room)[room]
-        rows.chance[members] = np.minimum(rows.chance, rate * rows.interest)[members]
-        return members & (need >= rate)
+        rate_needed = self._draws(rows.key, kind) / rows.priority
+        rate = np.partition(rate_needed[members], space)[space]
+        self.sampling_rates[kind] = rate
+        rows.inclusion_probability[members] = np.minimum(rows.inclusion_probability, rate * rows.priority)[
+            members
+        ]
+        return members & (rate_needed >= rate)
 
-    def _ripe_at(self, rows: Examples) -> np.ndarray:
+    def _release_times(self, rows: Examples) -> np.ndarray:
         """Each row waits as long as some fraud would have, so that both classes reach the layers in step."""
-        return rows.time + self.delays.quantile(self._draws(rows.key, _RIPENING))
+        return rows.time + self.delays.quantile(self._draws(rows.key, _RELEASE))
 
-    def _draws(self, keys: np.ndarray, salt: int) -> np.ndarray:
-        return draws(keys, 16 * (self.settings.seed + 1) + salt)
+    def _draws(self, keys: np.ndarray, purpose: int) -> np.ndarray:
+        # Salts under 16 are for the draws that do not depend on the seed.
+        return draws(keys, 16 * (self.settings.seed + 1) + purpose)
 
     def _put(self, examples: Examples) -> None:
         """Add rows, or replace those of the same id."""
         self._buffer.put(examples, self._index.add(examples.key))
 
     def state(self) -> StateDict:
-        rows = self.rows[np.arange(len(self.rows))]
         return {
-            "rows": rows,
-            "delays": self.delays,
+            "examples": self.rows.copy().flat(),
+            "delays": {"steps": self.delays.steps, "shares": self.delays.shares},
             "fraud_rate": self.fraud_rate,
-            "rates": self.rates.copy(),
+            "sampling_rates": self.sampling_rates.copy(),
         }
 
     def restore(self, state: StateDict) -> None:
-        self._put(Examples(**state["rows"]))
-        self.delays = Delays(**state["delays"])
+        self._put(Examples.from_flat(state["examples"]))
+        self.delays = Delays(state["delays"]["steps"], state["delays"]["shares"])
         self.fraud_rate = state["fraud_rate"]
-        self.rates = state["rates"]
+        self.sampling_rates = state["sampling_rates"]

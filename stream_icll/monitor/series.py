@@ -15,9 +15,8 @@ EPSILON = 1e-9  # in place of a divisor of zero
 RISE = 1
 FALL = -1
 
-TIGHT_BOUNDS = (
-    0.8  # lower over upper bound: then they hide a fifth of the events at most, less than a halving
-)
+# Lower over upper bound: then they hide a fifth of the events at most, less than a halving.
+TIGHT_BOUNDS = 0.8
 
 MIN_BIN_EVENTS = 4.0  # expected in a bin, so that few bins are empty
 MIN_BINS = 12  # wider bins would leave too few to measure a variance on

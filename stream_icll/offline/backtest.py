@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -12,22 +12,20 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from stream_icll.decisions.reasons import Reason
 from stream_icll.durations import format_duration
-from stream_icll.engine.detector import LARGEST_STEP, Detector, Step
-from stream_icll.engine.transaction_store import MemoryLedger
+from stream_icll.engine.detector import LARGEST_BATCH, Step
+from stream_icll.engine.memory_store import MemoryTransactionStore
 from stream_icll.errors import UserError
 from stream_icll.files import FileHistory, open_history
-from stream_icll.monitor.monitor import Monitor
 from stream_icll.offline.metrics import Results, day_of
 from stream_icll.offline.timeline import Timeline, label_delay
-from stream_icll.pipeline import Pipeline
-from stream_icll.schema.encoder import Encoder, Transactions
+from stream_icll.processor import Batch, Processor, Reasons
+from stream_icll.schema.encoder import Transactions, id_keys
 from stream_icll.schema.history import Chunk
 from stream_icll.schema.labels import Labels
 from stream_icll.settings import AlertSettings, FileSettings, ModelSettings, Roles, StateSettings
-from stream_icll.state.manager import StateManager
-from stream_icll.state.store import open_store, sole_use
+from stream_icll.state.manager import EphemeralState, StateManager
+from stream_icll.state.storage import open_storage, sole_use
 
 T = TypeVar("T")
 
@@ -39,19 +37,35 @@ class Played:
     step: Step
     ids: pa.Array
     time: np.ndarray
-    reasons: dict[int, list[Reason]]
+    reasons: Reasons
 
 
 @dataclass
+class _EncodedChunk:
+    """A chunk of the history, with what the detector needs of it."""
+
+    chunk: Chunk
+    ids: list[str]
+    columns: dict[str, pa.Array]
+    transactions: Transactions
+
+    def cell(self, first_row: int, row: int, name: str) -> object:
+        return self.columns[name][first_row + row].as_py() if name in self.columns else None
+
+
 class Backtest:
-    history: FileHistory
-    timeline: Timeline
-    cells: Encoder
-    pipeline: Pipeline
-    durable: StateManager | None = None  # if it is to leave a state behind
-    events: Counter[str] = field(default_factory=Counter)
-    warming_up: int = 0
-    _results: list[Results] = field(default_factory=list)
+    """Plays a history to a processor, its labels late, and keeps each answer beside the truth."""
+
+    def __init__(
+        self, history: FileHistory, timeline: Timeline, processor: Processor, leaves_state: bool
+    ) -> None:
+        self.history = history
+        self.timeline = timeline
+        self.processor = processor
+        self.counts: Counter[str] = Counter()
+        self.warming_up = 0  # rows
+        self._leaves_state = leaves_state
+        self._results: list[Results] = []
 
     @property
     def results(self) -> Results:
@@ -59,58 +73,57 @@ class Backtest:
         return self._results[0]
 
     def play(self, *, explain: bool) -> Iterator[Played]:
-        pipeline, detector = self.pipeline, self.pipeline.detector
-        for chunk, ids, columns, batch in _one_ahead(map(self._read, self.history.chunks())):
-            self.timeline.schedule(chunk, batch.key)
-            if isinstance(detector.ledger, MemoryLedger):
-                detector.ledger.expect(batch.key[chunk.fraud == 1])
-            end = 0
-            while end < len(batch):
-                start, end = end, end + detector.room(batch.time[end : end + LARGEST_STEP])
-                rows = slice(start, end)
-                with self._step(batch[rows], batch.time[end - 1]) as step:
-                    reasons = (
-                        pipeline.explain(step, ids[rows], partial(_cell, columns, start)) if explain else {}
-                    )
-                self._record(step, chunk.fraud[rows], batch.time[rows])
-                yield Played(step, chunk.ids[rows], batch.time[rows], reasons)
-                self.events.update(pipeline.refresh(wait=True))
-        if self.durable:
+        for encoded in _one_ahead(map(self._encode, self.history.chunks())):
+            self.timeline.schedule(encoded.chunk, encoded.transactions.key)
+            times = encoded.transactions.time
+            start = 0
+            while start < len(times):
+                upcoming = times[start : start + LARGEST_BATCH]
+                end = start + self.processor.detector.batch_size(upcoming, catching_up=True)
+                yield self._step(encoded, slice(start, end), explain)
+                start = end
+        if self._leaves_state:
             # The last labels wait in the state until the service's clock reaches them.
-            with self._step(batch[:0], np.inf):
-                pass
-            self.durable.checkpoint(now=True)
+            self.processor.process(Batch(encoded.transactions[:0], self._labels_before(np.inf)))
+            self.processor.checkpoint()
 
-    def _read(self, chunk: Chunk) -> tuple[Chunk, list[str], dict[str, pa.Array], Transactions]:
+    def _encode(self, chunk: Chunk) -> _EncodedChunk:
         ids = chunk.ids.to_pylist()
-        if self.durable:
+        if self._leaves_state:  # as `replay` would send them
             ids = [self.history.id_prefix + each for each in ids]
         columns = {name: chunk.table[name].combine_chunks() for name in chunk.table.column_names}
-        return chunk, ids, columns, self.cells.read(ids, chunk.time, columns)
+        return _EncodedChunk(chunk, ids, columns, self.processor.encoder.read(ids, chunk.time, columns))
 
-    @contextmanager
-    def _step(self, batch: Transactions, before: float) -> Iterator[Step]:
-        due, durable = self.timeline.due(before), self.durable
-        labels = Labels(due.subject.astype(np.uint64), due.known.astype(float), due.fraud.astype(np.int8))
-        with durable.store.database.transaction() if durable else nullcontext():
-            yield (step := self.pipeline.detector.step(batch, labels))
-            self.pipeline.watch(step.lesson)
-            if durable:
-                durable.seal(step.lesson, {})
-        if durable:
-            durable.checkpoint()
+    def _labels_before(self, time: float) -> Labels:
+        due = self.timeline.due(time)
+        return Labels.chargebacks(due.subject, due.known, due.fraud)
+
+    def _step(self, encoded: _EncodedChunk, rows: slice, explain: bool) -> Played:
+        transactions = encoded.transactions[rows]
+        batch = Batch(transactions, self._labels_before(transactions.time[-1]))
+        if explain:
+            batch.ids = encoded.ids[rows]
+            batch.cell = partial(encoded.cell, rows.start)
+        result = self.processor.process(batch)
+        assert result.step
+        self.counts.update(result.counts)
+        self._record(result.step, encoded.chunk.fraud[rows], transactions.time)
+        return Played(result.step, encoded.chunk.ids[rows], transactions.time, result.reasons)
 
     def _record(self, step: Step, fraud: np.ndarray, time: np.ndarray) -> None:
         answers = step.answers
-        self.events.update(step.events)
-        self.warming_up += int(np.count_nonzero(answers.warming_up))
-        entity = answers.entities[:, 0].copy() if answers.entities.size else np.zeros(len(answers), np.uint64)
-        score, amount = answers.score.astype(np.float32), answers.amount.astype(np.float32)
-        self._results.append(Results(fraud.copy(), score, answers.alert, amount, day_of(time), entity))
-
-
-def _cell(columns: dict[str, pa.Array], start: int, row: int, name: str) -> object:
-    return columns[name][start + row].as_py() if name in columns else None
+        self.warming_up += int(np.count_nonzero(answers.scores.warming_up))
+        results = Results(
+            fraud=fraud.copy(),
+            score=answers.scores.score.astype(np.float32),
+            alert=answers.decisions.alert,
+            amount=answers.amount.astype(np.float32),
+            day=day_of(time),
+            entity=answers.entities[:, 0].copy()
+            if answers.entities.size
+            else np.zeros(len(answers), np.uint64),
+        )
+        self._results.append(results)
 
 
 def _one_ahead(items: Iterator[T]) -> Iterator[T]:
@@ -145,20 +158,33 @@ def open_backtest(
             raise UserError(
                 f"Labels come later than --retention {format_duration(model.retention)}; raise it"
             )
-        if not (state.state_dir or state.state_url):
-            pipeline = Pipeline(Detector(history.roles, model, alerts, MemoryLedger()), Monitor())
-            yield Backtest(history, timeline, Encoder(history.roles, b""), pipeline)
-            return
 
-        state.require_one()
-        stack.enter_context(sole_use(state.state_dir))
-        store = stack.enter_context(open_store(state))
-        with store.database.transaction():
-            if store.journal.last():
+        leaves_state = bool(state.state_dir or state.state_url)
+        manager: StateManager | EphemeralState
+        if leaves_state:
+            # An inferred id or time is `replay`ed under its default name, which is where `serve` will look for it.
+            served = replace(history.roles, id=roles.id, time=roles.time, time_unit=roles.time_unit)
+            manager = stack.enter_context(_empty_state(state, served, model))
+        else:
+            manager = EphemeralState(history.roles, MemoryTransactionStore(_fraud_keys(history)))
+        processor = Processor(manager, model, alerts)
+        processor.recover()
+        yield Backtest(history, timeline, processor, leaves_state)
+
+
+@contextmanager
+def _empty_state(settings: StateSettings, roles: Roles, model: ModelSettings) -> Iterator[StateManager]:
+    settings.require_one()
+    with sole_use(settings.state_dir), open_storage(settings) as storage:
+        with storage.database.transaction():
+            if storage.journal.last():
                 raise UserError(
                     "That state has already learned from a stream; a warm start needs an empty one"
                 )
-        # An inferred id or time is `replay`ed under its default name, which is where `serve` will look for it.
-        served = replace(history.roles, id=roles.id, time=roles.time, time_unit=roles.time_unit)
-        durable = StateManager(store, served, model, alerts, state.hash_key)
-        yield Backtest(history, timeline, durable.cells, durable.pipeline, durable)
+        yield StateManager(storage, roles, model, settings.hash_key)
+
+
+def _fraud_keys(history: FileHistory) -> np.ndarray:
+    return np.concatenate(
+        [id_keys(chunk.ids.filter(chunk.fraud == 1).to_pylist()) for chunk in history.chunks()]
+    )

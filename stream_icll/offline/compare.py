@@ -7,25 +7,34 @@ from typing import Any
 
 import numpy as np
 
+from stream_icll.decisions.policy import Policy
 from stream_icll.engine.detector import Detector, Step
-from stream_icll.engine.journal_entry import touches_fraud
-from stream_icll.engine.records import Examples, Judged
+from stream_icll.engine.records import ScoredTransactions
+from stream_icll.model.examples import Examples, Feedback
 from stream_icll.model.model import Model
 from stream_icll.offline.metrics import Results, alert_metrics, ranking_metrics
 from stream_icll.settings import METHODS, AlertSettings, ModelSettings
 
-BLOCKS, LEVELS, DRAWS = 200, 500, 1_000  # of the bootstrap
+# Of the bootstrap.
+STRETCHES = 200  # of time, which are drawn
+LEVELS = 500  # to which scores are rounded, so that a draw is a matrix product and not a sort
+DRAWS = 1_000
 SEED_NOISE = 0.01  # of average precision: another seed moves it this much, which the bootstrap cannot see
 
 
 class Shadow:
-    """Another model, fed what a detector's own model is fed."""
+    """Another model and policy, fed what a detector's own are fed. Its store must number rows from 0."""
 
     def __init__(self, name: str, settings: ModelSettings, alerts: AlertSettings, rows: int) -> None:
-        self.name, self.model = name, Model(replace(settings, **METHODS[name]), alerts)
-        self.score, self._margin = np.empty((2, rows), np.float32)
-        self.alert, self._seconds = np.empty(rows, bool), 0.0
-        self._places: list[np.ndarray] = []  # in the ledger, of each row of the history
+        self.name = name
+        self.model = Model(replace(settings, **METHODS[name]))
+        self._policy = Policy(alerts)
+        # By row id.
+        self.score = np.empty(rows, np.float32)
+        self._margin = np.empty(rows, np.float32)
+        self._alert = np.empty(rows, bool)
+        self._row_ids: list[np.ndarray] = []  # of each row of the history
+        self._seconds = 0.0
 
     @property
     def seconds(self) -> float:
@@ -33,27 +42,40 @@ class Shadow:
         return self._seconds + self.model.fitting_seconds
 
     def follow(self, step: Step, detector: Detector) -> None:
-        began, lesson = time.thread_time(), step.lesson
-        at = lesson.changes.place[touches_fraud(lesson.changes)]
-        frauds = Examples.of(
-            lesson.frauds, score=self.score[at].astype(float), margin=self._margin[at].astype(float)
+        began = time.thread_time()
+        new = step.entry.transactions
+        labels = step.entry.labels
+        earlier_labels, later_labels = self._own_feedback(step).split(len(new))
+
+        self.model.learn_before(earlier_labels, new.time, labels.until)
+        scores = self.model.assess(step.features, new.amount)
+        decisions = self._policy.decide(new.key, scores, new.amount)
+        self._policy.record(new.key, scores, decisions)
+        examples = self.model.window.sample(
+            ScoredTransactions.of(new, scores=scores).as_examples(step.features)
         )
+        self.model.learn_after(later_labels, len(new), examples, labels.until)
+        if self.model.refresh(detector.featurizer.features, wait=True):
+            self._policy.tune(self.model.curve)
 
-        def score() -> tuple[Judged, Examples]:
-            entries = lesson.entries
-            rows = Judged.of(entries, **vars(self.model.assess(entries.key, step.features, entries.amount)))
-            self.score[entries.place], self._margin[entries.place] = rows.score, rows.margin
-            self.alert[entries.place] = rows.alert
-            return rows, self.model.window.sample(rows, step.features)
-
-        self.model.around(score, lesson.changes, frauds, lesson.entries.time, lesson.settled)
-        self.model.refresh(detector.featurizer.features, wait=True)
-        self._places.append(step.answers.place)
+        self.score[new.row_id] = scores.score
+        self._margin[new.row_id] = scores.margin
+        self._alert[new.row_id] = decisions.alert
+        self._row_ids.append(step.answers.row_id)
         self._seconds += time.thread_time() - began
 
+    def _own_feedback(self, step: Step) -> Feedback:
+        """The step's labels, with the scores that this model gave their frauds."""
+        labels = step.entry.labels
+        feedback = labels.for_model()
+        row_ids = labels.changes.transactions.row_id[feedback.updates.touch_fraud]
+        score = self.score[row_ids].astype(float)
+        margin = self._margin[row_ids].astype(float)
+        return Feedback(feedback.updates, Examples.of(feedback.frauds, score=score, margin=margin))
+
     def results(self, of_detector: Results) -> Results:
-        at = np.concatenate(self._places)
-        return Results.of(of_detector, score=self.score[at], alert=self.alert[at])
+        row_ids = np.concatenate(self._row_ids)
+        return Results.of(of_detector, score=self.score[row_ids], alert=self._alert[row_ids])
 
 
 def rank(
@@ -92,14 +114,14 @@ def bootstrap(fraud: np.ndarray, score: np.ndarray, seed: int) -> np.ndarray:
     """
     edges = np.unique(np.quantile(score[fraud], np.linspace(0, 1, LEVELS), method="lower"))
     cell = (
-        np.arange(len(score)) * BLOCKS // len(score) * (len(edges) + 1)
+        np.arange(len(score)) * STRETCHES // len(score) * (len(edges) + 1)
         + len(edges)
         - np.searchsorted(edges, score, "right")
     )
-    drawn = np.random.default_rng(seed).multinomial(BLOCKS, np.full(BLOCKS, 1 / BLOCKS), DRAWS)
-    drawn = np.vstack([np.ones(BLOCKS), drawn])
+    drawn = np.random.default_rng(seed).multinomial(STRETCHES, np.full(STRETCHES, 1 / STRETCHES), DRAWS)
+    drawn = np.vstack([np.ones(STRETCHES), drawn])
     frauds, rows = (
-        drawn @ np.bincount(c, minlength=BLOCKS * (len(edges) + 1)).reshape(BLOCKS, -1)
+        drawn @ np.bincount(c, minlength=STRETCHES * (len(edges) + 1)).reshape(STRETCHES, -1)
         for c in (cell[fraud], cell)
     )
     precision = frauds.cumsum(axis=1) / rows.cumsum(axis=1).clip(1)

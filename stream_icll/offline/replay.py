@@ -6,17 +6,19 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import repeat
 from threading import Event
-from typing import Any
+from typing import Any, Literal
 from zlib import crc32
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from stream_icll.durations import UNITS
 from stream_icll.kafka import Client, Sender
 from stream_icll.kafka.topics import ensure_topics
 from stream_icll.offline.timeline import Timeline
 from stream_icll.schema.history import Chunk, History
+from stream_icll.schema.times import parse_times
 from stream_icll.settings import KafkaSettings, Roles
 
 SLICE = 4_000  # transactions between waits for the broker, since its client has no back-pressure of its own
@@ -61,7 +63,8 @@ class Replay:
         end = 0
         while end < len(ids) and not self.stop.is_set():
             now = self._wait_until(min(chunk.time[end], self.timeline.next_known()))
-            start, end = end, min(end + SLICE, int(np.searchsorted(chunk.time, now, "right")))
+            start = end
+            end = min(end + SLICE, int(np.searchsorted(chunk.time, now, "right")))
             columns = chunk.table[start:end].to_pydict()
             rows = zip(*columns.values(), ids[start:end], self._times(chunk.time[start:end]), strict=True)
             messages = list(map(dict, map(zip, repeat(names), rows)))
@@ -87,16 +90,24 @@ class Replay:
     def _send(
         self, sender: Sender, topic: str, keys: Sequence[str | None], messages: list[dict[str, Any]]
     ) -> None:
-        encoded, count = [(key or "").encode() for key in keys], self._topics[topic].partitions
+        encoded = [(key or "").encode() for key in keys]
+        count = self._topics[topic].partitions
         partitions = [crc32(key) % count for key in encoded] if count > 1 else [0] * len(keys)
         sender.send(topic, zip(partitions, encoded, map(msgspec.json.encode, messages), strict=True))
 
     def _times(self, seconds: np.ndarray) -> list[Any]:
-        whole = not (seconds % 1).any()
-        if self.history.dated and not self.roles.time_unit:
-            instants = (seconds * 1e6).round().astype("datetime64[us]")
-            return np.datetime_as_string(instants, "s" if whole else "us", "UTC").tolist()
-        numbers = seconds / UNITS[self.roles.time_unit or "s"]
+        """As values that the service reads back to the last bit, or a replayed row would not be the same row."""
+        unit = self.roles.time_unit
+        if self.history.dated and not unit:
+            microseconds = (seconds * 1e6).round()
+            if (microseconds / 1e6 == seconds).all():
+                precision: Literal["s", "us"] = "us" if (seconds % 1).any() else "s"
+                return np.datetime_as_string(microseconds.astype("datetime64[us]"), precision, "UTC").tolist()
+        numbers = seconds / UNITS[unit or "s"]
+        read_back = parse_times([pa.array(numbers)], Roles(time_unit=unit or "s"))
+        numbers = np.where(
+            read_back == seconds, numbers, np.nextafter(numbers, np.copysign(np.inf, seconds - read_back))
+        )
         return (numbers if (numbers % 1).any() else numbers.astype(np.int64)).tolist()
 
     def _wait_until(self, moment: float) -> float:

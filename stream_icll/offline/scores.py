@@ -1,7 +1,7 @@
 """A backtest's scores file."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 from stream_icll.files import ScoresFile
 from stream_icll.offline.backtest import Played
 
-HELD = 65_536  # rows written at once
+HELD = 65_536  # rows written at once, since a write has a fixed cost that a step's rows do not repay
 
 
 def _table(played: Played) -> pa.Table:
@@ -22,31 +22,44 @@ def _table(played: Played) -> pa.Table:
     return pa.table(
         {
             "id": played.ids,
-            "score": answers.score.astype(np.float32),
-            "alert": answers.alert,
-            "model_version": answers.version,
-            "warming_up": answers.warming_up,
-            "layer1": pa.array(answers.layer1, mask=~answers.alert),
-            "layer2": pa.array(answers.layer2, mask=~answers.alert),
+            "score": answers.scores.score.astype(np.float32),
+            "alert": answers.decisions.alert,
+            "model_version": answers.scores.version,
+            "warming_up": answers.scores.warming_up,
+            "layer1": pa.array(answers.scores.layer1, mask=~answers.decisions.alert),
+            "layer2": pa.array(answers.scores.layer2, mask=~answers.decisions.alert),
             "reasons": pa.array([*reasons, None], pa.string()).take(at),
         }
     )
 
 
+class _Writer:
+    """Formats and writes on another thread, one lot behind."""
+
+    def __init__(self, file: ScoresFile, thread: ThreadPoolExecutor) -> None:
+        self._file = file
+        self._thread = thread
+        self._held: list[pa.Table] = []
+        self._writing: Future[None] | None = None
+
+    def add(self, played: Played) -> None:
+        self._held.append(_table(played))
+        if sum(map(len, self._held)) >= HELD:
+            self.flush()
+
+    def flush(self) -> None:
+        """Wait for the last lot, and start on those that are held."""
+        if self._writing:
+            self._writing.result()
+        if self._held:
+            self._writing = self._thread.submit(self._file.write, pa.concat_tables(self._held))
+            self._held = []
+
+
 @contextmanager
 def scores_writer(path: Path) -> Iterator[Callable[[Played], None]]:
-    """Formats and writes on another thread, one lot behind."""
     with ScoresFile(path) as file, ThreadPoolExecutor(1) as thread:
-        held: list[pa.Table] = []
-        writing = thread.submit(int)
-
-        def write(played: Played | None) -> None:
-            nonlocal held, writing
-            held += [_table(played)] if played else []
-            if held and (not played or sum(map(len, held)) >= HELD):
-                writing.result()
-                held, writing = [], thread.submit(file.write, pa.concat_tables(held))  # type: ignore[arg-type]
-
-        yield write
-        write(None)
-        writing.result()
+        writer = _Writer(file, thread)
+        yield writer.add
+        writer.flush()
+        writer.flush()  # which waits for the lot that the first began

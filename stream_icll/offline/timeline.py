@@ -33,9 +33,12 @@ def label_delay(settings: FileSettings, span: float, notify: Callable[[str], Non
 
 
 class Timeline:
+    """Holds labels back until their time. One without a time of its own gets a delay drawn from `delay`."""
+
     def __init__(self, delay: tuple[float, float], only_fraud: bool = False, seed: int = 0) -> None:
         self.delay = delay
-        self._told, self._rng = (1 if only_fraud else 0), np.random.default_rng(seed)
+        self._told = 1 if only_fraud else 0
+        self._rng = np.random.default_rng(seed)
         self._coming = Reports.empty()
 
     def schedule(self, chunk: Chunk, subjects: np.ndarray) -> None:
@@ -50,7 +53,8 @@ class Timeline:
     def due(self, before: float) -> Reports:
         """Take the labels that become known before this time."""
         count = np.searchsorted(self._coming.known, before)
-        due, self._coming = self._coming[:count], self._coming[count:]
+        due = self._coming[:count]
+        self._coming = self._coming[count:]
         return due
 
     def next_known(self) -> float:

@@ -22,6 +22,8 @@ class Chunk:
 
 
 class History(Protocol):
+    """Transactions in time order, from files or a simulator."""
+
     roles: Roles  # as given, completed by inference
     dated: bool  # whether times are dates rather than plain numbers
 

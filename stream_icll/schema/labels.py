@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Self
 
 import numpy as np
 
-from stream_icll.columns import Columns
+from stream_icll.columns import Columns, column
 
 
 class Status(IntEnum):
@@ -29,6 +30,13 @@ class Source(IntEnum):
 class Labels(Columns):
     """A batch of labels, as the detector takes it."""
 
-    key: np.ndarray  # hash of the transaction's id
-    known: np.ndarray  # when the label became known; NaN for the stream's present
-    status: np.ndarray
+    key: np.ndarray = column(np.uint64)  # hash of the transaction's id
+    time: np.ndarray = column(np.float64)  # when the label became known; NaN for the stream's present
+    status: np.ndarray = column(np.int8)
+    source: np.ndarray = column(np.int8)
+
+    @classmethod
+    def chargebacks(cls, key: np.ndarray, time: np.ndarray, status: np.ndarray) -> Self:
+        """Labels from the default source."""
+        source = np.full(len(key), Source.CHARGEBACK, np.int8)
+        return cls(np.asarray(key, np.uint64), np.asarray(time, float), np.asarray(status, np.int8), source)

@@ -24,7 +24,9 @@ from stream_icll.settings import KafkaSettings, StateSettings
 from stream_icll.simulator import LABEL_DELAY, ROLES, Simulator
 
 PERIOD = 4  # days
-DAYS, WAVE = 60, (32, 40)
+DAYS = 60
+WAVE = (32, 40)
+MOST_AHEAD = 5_000  # transactions sent but not yet scored
 STORY = (
     f"The detector starts out knowing nothing, and labels come about a day late. On day {WAVE[0] + 1} a kind of\n"
     f"fraud that it has never seen arrives in a wave, which ebbs after day {WAVE[1]}."
@@ -33,6 +35,8 @@ STORY = (
 
 @dataclass
 class Demo:
+    """A simulator that feeds a service through a broker in memory."""
+
     service: Service
     broker: MemoryBroker
     simulator: Simulator
@@ -40,9 +44,10 @@ class Demo:
 
     def periods(self) -> Iterator[dict[str, Any]]:
         """Run it, and judge the published scores a few days at a time."""
-        stop, truth = self.service.stop, self.simulator.payments()
+        stop = self.service.stop
+        truth = self.simulator.payments()
         with ThreadPoolExecutor(2) as threads:
-            jobs = threads.submit(self.service.run), threads.submit(self._send)
+            jobs = [threads.submit(self.service.run), threads.submit(self._send)]
             try:
                 judged = 0
                 for day in range(0, self.simulator.days or 10**9, PERIOD):
@@ -60,7 +65,8 @@ class Demo:
 
     def _send(self) -> None:
         """No faster than the service reads, since its first run has loops to compile."""
-        service, sent = self.service, 0
+        service = self.service
+        sent = 0
         replay = Replay(
             self.simulator,
             Timeline(LABEL_DELAY),
@@ -71,7 +77,7 @@ class Demo:
         )
         for count in replay.run(self.broker):
             sent += count
-            while sent - self.broker.end("scores") > 5_000 and not service.stop.is_set():
+            while sent - self.broker.end("scores") > MOST_AHEAD and not service.stop.is_set():
                 time.sleep(0.01)
 
     def _judge(self, day: int, fraud: np.ndarray, start: int) -> dict[str, Any]:
@@ -79,7 +85,8 @@ class Demo:
             msgspec.json.decode(value or b"", type=Score)
             for _, _, value, _ in self.broker.read("scores", start, len(fraud))
         ]
-        score, alert = np.array([s.score for s in scores]), np.array([s.alert for s in scores])
+        score = np.array([each.score for each in scores])
+        alert = np.array([each.alert for each in scores])
         figures = alert_metrics(Results(fraud, score, alert, *np.zeros((3, len(fraud)))), 0)
         note = "  warming up" if scores[0].warming_up else "  fraud wave" * (WAVE[0] <= day < WAVE[1])
         period = {"days": f"{day + 1}-{day + PERIOD}", "payments": len(fraud), "note": note}
@@ -88,7 +95,8 @@ class Demo:
 
 @contextmanager
 def open_demo(seconds: float, linger: bool, stop: Event) -> Iterator[Demo]:
-    broker, simulator = MemoryBroker(), Simulator(days=None if linger else DAYS, wave=WAVE)
+    broker = MemoryBroker()
+    simulator = Simulator(days=None if linger else DAYS, wave=WAVE)
     with TemporaryDirectory(prefix="stream-icll-") as folder:
         service = Service(broker, KafkaSettings(), StateSettings(state_dir=Path(folder)), ROLES, stop=stop)
         yield Demo(service, broker, simulator, DAYS * DAY / seconds)

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from stream_icll.engine.detector import LARGEST_STEP
+from stream_icll.engine.detector import LARGEST_BATCH
 from stream_icll.kafka import Partition, Record, Source
 from stream_icll.schema.messages import SCHEMA_HEADER, Decoder, Parsed
 from stream_icll.service.buffers import Messages, PartitionBuffer
@@ -16,7 +16,7 @@ READ_AHEAD = 40_000  # records, over all partitions
 
 # Transactions waiting. The feed is catching up from when there are more than the first until there are fewer
 # than the second.
-BEHIND = 2 * LARGEST_STEP
+BEHIND = 2 * LARGEST_BATCH
 CAUGHT_UP = 256
 
 Buffers = dict[Partition, PartitionBuffer]
@@ -28,6 +28,10 @@ class Intake:
 
     transactions: Messages
     labels: Messages
+
+    @classmethod
+    def empty(cls) -> "Intake":
+        return cls(Messages.empty(), Messages.empty())
 
     def __len__(self) -> int:
         return len(self.transactions) + len(self.labels)
@@ -130,7 +134,7 @@ class Feed:
 
     def _take_labels(self, until: float) -> Messages:
         """A flood of them is spread over steps, so that live transactions get in between."""
-        most = READ_AHEAD if self._catching_up else 1 + LARGEST_STEP // max(1, len(self._labels))
+        most = READ_AHEAD if self._catching_up else 1 + LARGEST_BATCH // max(1, len(self._labels))
         return _take(self._labels, [min(most, each.count_until(until)) for each in self._labels.values()])
 
 

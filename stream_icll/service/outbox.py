@@ -9,9 +9,10 @@ import msgspec
 import numpy as np
 
 from stream_icll.decisions.reasons import Reason
-from stream_icll.engine.records import Entries
+from stream_icll.engine.records import ScoredTransactions
 from stream_icll.kafka import Sender
 from stream_icll.monitor.incidents import Incident
+from stream_icll.processor import Reasons
 from stream_icll.schema.messages import SCHEMA_HEADER, Unreadable
 from stream_icll.service.buffers import Messages
 from stream_icll.settings import KafkaSettings, Roles
@@ -23,8 +24,12 @@ LARGEST_LETTER = 900_000
 LARGEST_KEY = 65_536
 LARGEST_HEADER = 1_024
 
+_encode = msgspec.json.Encoder().encode
+
 
 class Score(msgspec.Struct, omit_defaults=True, gc=False):
+    """A message on the scores topic. Only an alert has the last three fields."""
+
     id: Any
     time: Any
     score: float
@@ -41,66 +46,82 @@ def _cut(key: bytes | None) -> bytes | None:
 
 
 class Outbox:
+    """Writes each kind of message to its topic, whose number of partitions is in `partitions`."""
+
     def __init__(
         self, sender: Sender, settings: KafkaSettings, roles: Roles, partitions: Mapping[str, int]
     ) -> None:
-        self.sender, self._settings, self._roles, self._partitions = sender, settings, roles, partitions
-        self._encode, self._quiet_until = msgspec.json.Encoder().encode, 0.0
+        self.sender = sender
+        self._settings = settings
+        self._roles = roles
+        self._partitions = partitions
+        self._quiet_until = 0.0
 
-    def scores(self, messages: Messages, answers: Entries, reasons: Mapping[int, list[Reason]]) -> None:
+    def scores(self, messages: Messages, answers: ScoredTransactions, reasons: Reasons) -> None:
         """A score goes to the same partition number as its transaction, so that a key's scores stay in order."""
         rows = messages.content.tolist()
-        id_name, (time_name, *more) = self._roles.id_field, self._roles.time_fields
-        ids, times = [row[id_name] for row in rows], [row.get(time_name) for row in rows]
-        if more:
-            times = [
-                [first, *rest] if any(rest := list(map(row.get, more))) else first
-                for first, row in zip(times, rows, strict=True)
-            ]
-        columns = answers.score, answers.alert, answers.version, answers.warming_up
-        scores = list(map(Score, ids, times, *(column.tolist() for column in columns)))
+        id_field = self._roles.id_field
+        scores = answers.scores
+        published = list(
+            map(
+                Score,
+                [row[id_field] for row in rows],
+                self._times_as_sent(rows),
+                scores.score.tolist(),
+                answers.decisions.alert.tolist(),
+                scores.version.tolist(),
+                scores.warming_up.tolist(),
+            )
+        )
         for row, why in reasons.items():
-            score = scores[row]
-            score.layer1 = answers.layer1[row].item()
-            score.layer2 = answers.layer2[row].item()
-            score.reasons = why
+            published[row].layer1 = scores.layer1[row].item()
+            published[row].layer2 = scores.layer2[row].item()
+            published[row].reasons = why
         topic = self._settings.scores_topic
         partitions = (messages.partition % self._partitions[topic]).tolist()
-        self.sender.send(
-            topic, zip(partitions, map(_cut, messages.key.tolist()), map(self._encode, scores), strict=True)
-        )
+        keys = map(_cut, messages.key.tolist())
+        self.sender.send(topic, zip(partitions, keys, map(_encode, published), strict=True))
+
+    def _times_as_sent(self, rows: list[dict[str, Any]]) -> list[Any]:
+        """A time that came in several fields is a list of them."""
+        first_field, *other_fields = self._roles.time_fields
+        times = [row.get(first_field) for row in rows]
+        if other_fields:
+            for at, row in enumerate(rows):
+                others = list(map(row.get, other_fields))
+                if any(others):
+                    times[at] = [times[at], *others]
+        return times
 
     def dead_letters(self, origin: str, messages: Messages) -> Messages:
         """Pass the unreadable messages on as they came, and return the others."""
-        dead = [row for row, each in enumerate(messages.content.tolist()) if type(each) is Unreadable]
-        topic = self._settings.dead_letters_topic
+        dead = [row for row, content in enumerate(messages.content.tolist()) if type(content) is Unreadable]
         for row in dead:
-            partition, offset, reason = messages.partition[row], messages.offset[row], messages.content[row]
-            value = messages.value[row] or b""
-            facts = {
-                "topic": origin,
-                "partition": partition,
-                "offset": offset,
-                "reason": reason,
-                "size": len(value),
-            }
-            letter = (
-                int(partition) % self._partitions[topic],
-                _cut(messages.key[row]),
-                value[:LARGEST_LETTER],
-            )
-            headers = [(name, str(fact).encode()) for name, fact in facts.items()]
-            if schema := messages.schema_header[row]:  # without it the value could not be read again
-                headers.append((SCHEMA_HEADER, schema[:LARGEST_HEADER]))
-            self.sender.send(topic, [letter], headers)
-            if time.monotonic() > self._quiet_until:  # the counter and the topic have the rest
-                log.warning(
-                    "Dead letter from %s partition %d offset %d: %s", origin, partition, offset, reason
-                )
-                self._quiet_until = time.monotonic() + 1
+            self._dead_letter(origin, messages, row)
         return messages[np.delete(np.arange(len(messages)), dead)] if dead else messages
+
+    def _dead_letter(self, origin: str, messages: Messages, row: int) -> None:
+        value = messages.value[row] or b""
+        about = {
+            "topic": origin,
+            "partition": messages.partition[row],
+            "offset": messages.offset[row],
+            "reason": messages.content[row],
+            "size": len(value),
+        }
+        headers = [(name, str(fact).encode()) for name, fact in about.items()]
+        if schema := messages.schema_header[row]:  # without it the value could not be read again
+            headers.append((SCHEMA_HEADER, schema[:LARGEST_HEADER]))
+        topic = self._settings.dead_letters_topic
+        partition = int(messages.partition[row]) % self._partitions[topic]
+        self.sender.send(topic, [(partition, _cut(messages.key[row]), value[:LARGEST_LETTER])], headers)
+        if time.monotonic() > self._quiet_until:  # the counter and the topic have the rest
+            log.warning(
+                "Dead letter from %(topic)s partition %(partition)d offset %(offset)d: %(reason)s", about
+            )
+            self._quiet_until = time.monotonic() + 1
 
     def incidents(self, incidents: Iterable[Incident]) -> None:
         for incident in incidents:
             log.warning("%s", incident.summary, extra={"incident": incident.id})
-            self.sender.send(self._settings.drift_topic, [(0, incident.id.encode(), self._encode(incident))])
+            self.sender.send(self._settings.drift_topic, [(0, incident.id.encode(), _encode(incident))])

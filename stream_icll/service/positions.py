@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from math import inf
 
 from stream_icll.errors import Reconnect, UserError
 from stream_icll.kafka import Partition, Source, Topic
-from stream_icll.state.offsets import EARLIEST
-from stream_icll.state.store import Store
+from stream_icll.state.offsets import EARLIEST, Progress
+from stream_icll.state.storage import Storage
 
 log = logging.getLogger(__name__)
 
@@ -14,32 +15,32 @@ log = logging.getLogger(__name__)
 class Positions:
     """The state's offsets, checked against the cluster. Records are skipped or read again only if `skip_lost`."""
 
-    def __init__(self, store: Store, skip_lost: bool) -> None:
-        self._store = store
+    def __init__(self, storage: Storage, skip_lost: bool) -> None:
+        self._storage = storage
         self._skip_lost = skip_lost
 
     def bind(self, cluster_id: str | None, inputs: Mapping[str, Topic]) -> None:
         """An offset means something only in the topic that it was read from, and a topic is its id, not its name."""
-        store = self._store
-        with store.database.transaction(), store.facts.amended() as record:
-            if _differ(record.cluster_id, cluster_id):
+        storage = self._storage
+        with storage.database.transaction(), storage.metadata.amended() as metadata:
+            if _differ(metadata.cluster_id, cluster_id):
                 self._allow(
-                    f"This state has read another Kafka cluster, {record.cluster_id}, not {cluster_id}"
+                    f"This state has read another Kafka cluster, {metadata.cluster_id}, not {cluster_id}"
                 )
-                store.offsets.restart_topics({name: topic.partitions for name, topic in inputs.items()})
-                record.topic_ids = {}
-            record.cluster_id = cluster_id or record.cluster_id
+                storage.offsets.restart_topics({name: topic.partitions for name, topic in inputs.items()})
+                metadata.topic_ids = {}
+            metadata.cluster_id = cluster_id or metadata.cluster_id
             for name, topic in inputs.items():
-                if _differ(record.topic_ids.get(name), topic.id):
+                if _differ(metadata.topic_ids.get(name), topic.id):
                     self._allow(f"Topic {name} was deleted and created anew since this state read it")
-                    store.offsets.restart_topics({name: topic.partitions})
+                    storage.offsets.restart_topics({name: topic.partitions})
                 if topic.id:
-                    record.topic_ids[name] = topic.id
+                    metadata.topic_ids[name] = topic.id
 
     def claim(self, source: Source, partitions: Sequence[Partition]) -> dict[Partition, int]:
         """The state's offsets; for a partition that it has not read, the group's; else the earliest."""
-        with self._store.database.transaction():
-            stored = self._store.offsets.claim(partitions)
+        with self._storage.database.transaction():
+            stored = self._storage.offsets.claim(partitions)
         starts = {
             partition: _group_offset(source, partition) if offset is None else offset
             for partition, offset in stored.items()
@@ -59,8 +60,8 @@ class Positions:
             offset = offsets[partition]
             why = f"now starts at {earliest[partition]}" if offset < earliest[partition] else "was cut short"
             self._allow(f"Kafka no longer holds offset {offset} of {topic} partition {number}, which {why}")
-        with self._store.database.transaction():
-            self._store.offsets.advance(dict.fromkeys(lost, EARLIEST), -float("inf"))
+        with self._storage.database.transaction():
+            self._storage.offsets.advance(Progress(dict.fromkeys(lost, EARLIEST), watermark=-inf))
         raise Reconnect("The offsets have been moved")
 
     def _allow(self, problem: str) -> None:

@@ -1,4 +1,4 @@
-"""The service: workers run one after another, through whatever setbacks, until it is asked to stop."""
+"""The service: workers run one after another, through whatever failures, until it is asked to stop."""
 
 import logging
 import time
@@ -12,97 +12,115 @@ from stream_icll.kafka.registry import RegistryReader
 from stream_icll.kafka.topics import ensure_topics
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.service_metrics import ServiceMetrics
+from stream_icll.processor import Processor
 from stream_icll.schema.messages import Decoder
 from stream_icll.service.cluster import ClusterWatch
 from stream_icll.service.outbox import Outbox
+from stream_icll.service.pacing import Pacer
 from stream_icll.service.positions import Positions
+from stream_icll.service.reporting import Reporter
 from stream_icll.service.worker import Worker
 from stream_icll.settings import AlertSettings, KafkaSettings, ModelSettings, Roles, StateSettings
 from stream_icll.state.manager import StateManager
-from stream_icll.state.store import open_store
+from stream_icll.state.storage import Storage, open_storage
 
 log = logging.getLogger(__name__)
 
-FIRST_REST, LONGEST_REST = 1.0, 30.0  # seconds between attempts
+# Seconds between attempts. The wait doubles, and starts over after a run of twice the longest.
+FIRST_BACKOFF = 1.0
+LONGEST_BACKOFF = 30.0
 
 
 @dataclass
 class Service:
+    """`stream-icll serve`, less its command line and its pages."""
+
     client: Client
     kafka: KafkaSettings
     state: StateSettings
     roles: Roles
     model: ModelSettings = field(default_factory=ModelSettings)
     alerts: AlertSettings = field(default_factory=AlertSettings)
-    vitals: ServiceMetrics = field(default_factory=ServiceMetrics)
+    metrics: ServiceMetrics = field(default_factory=ServiceMetrics)
     stop: Event = field(default_factory=Event)
-    worker: Worker | None = None
 
     def __post_init__(self) -> None:
+        self.processor: Processor | None = None
+        self._worker: Worker | None = None
         # It outlives connections, since it has learned whether the registry is the producers'.
         self._registry = RegistryReader(self.kafka.schema_registry) if self.kafka.schema_registry else None
 
     def monitor(self) -> Monitor:
-        return self.worker.durable.pipeline.monitor if self.worker else Monitor()
+        return self.processor.monitor if self.processor else Monitor()
 
     def run(self) -> None:
-        """Nothing in memory is trusted after a setback: the way back is the one taken after a crash."""
-        rest = FIRST_REST
+        """Nothing in memory is trusted after a failure: the way back is the one taken after a crash."""
+        backoff = FIRST_BACKOFF
         while not self.stop.is_set():
             began = time.monotonic()
             try:
                 self._serve()
             except Reconnect as reason:
                 log.warning("%s; connecting again", reason)
-                self.vitals.beat(broker_ok=True, ready=False, lag=0)
-                self.stop.wait(FIRST_REST)
-            except RetryableError as setback:
-                rest = FIRST_REST if time.monotonic() - began > 2 * LONGEST_REST else rest
-                log.error("%s. Nothing is lost; trying again in %.0f s", setback, rest)
-                self.vitals.count("recoveries")
-                self.vitals.beat(broker_ok=not isinstance(setback, BrokerError), ready=False, lag=0)
-                self.stop.wait(rest)
-                rest = min(2 * rest, LONGEST_REST)
+                self.metrics.beat(broker_ok=True, ready=False, lag=0)
+                self.stop.wait(FIRST_BACKOFF)
+            except RetryableError as failure:
+                if time.monotonic() - began > 2 * LONGEST_BACKOFF:
+                    backoff = FIRST_BACKOFF
+                log.error("%s. Nothing is lost; trying again in %.0f s", failure, backoff)
+                self.metrics.count("recoveries")
+                self.metrics.beat(broker_ok=not isinstance(failure, BrokerError), ready=False, lag=0)
+                self.stop.wait(backoff)
+                backoff = min(2 * backoff, LONGEST_BACKOFF)
 
     def _serve(self) -> None:
-        kafka = self.kafka
-        names = [kafka.transactions_topic, kafka.labels_topic]
-        outputs = [kafka.scores_topic, kafka.dead_letters_topic, kafka.drift_topic]
         with ExitStack() as stack:
-            store = stack.enter_context(open_store(self.state))
-            durable = StateManager(store, self.roles, self.model, self.alerts, self.state.hash_key)
-            self.alerts.check_roles(durable.cells.roles)
-
-            admin = stack.enter_context(closing(self.client.admin()))
-            topics = ensure_topics(admin, names + outputs, kafka.partitions)
-            inputs = {name: topics[name] for name in names}
-            positions = Positions(store, kafka.skip_lost_offsets)
-            positions.bind(admin.cluster_id(), inputs)
-
-            partitions = {name: topic.partitions for name, topic in topics.items()}
-            sender = stack.enter_context(closing(self.client.sender()))
-            log.info(
-                "Joining group %s with %d transactions behind it",
-                kafka.group,
-                durable.pipeline.detector.model.rows,
-            )
-            self.worker = worker = Worker(
-                source=stack.enter_context(closing(self.client.source(names))),
-                outbox=Outbox(sender, kafka, durable.cells.roles, partitions),
-                decoder=Decoder(durable.cells, kafka.max_message_bytes, self._registry),
-                durable=durable,
-                positions=positions,
-                cluster=stack.enter_context(ClusterWatch(admin, inputs)),
-                vitals=self.vitals,
-                settings=kafka,
-                partitions=partitions,
-                stop=self.stop,
-                incumbent=bool(self.worker and self.worker.incumbent),
-            )
+            storage = stack.enter_context(open_storage(self.state))
+            self.processor = self._recover(storage)
+            self._worker = self._connect(stack, storage, self.processor)
             while not self.stop.is_set():
                 try:
-                    worker.run()
+                    self._worker.run()
                 except StaleStateError as reason:
                     log.warning("%s; reloading the state", reason)
-                    self.vitals.count("recoveries")
-                    worker.rewind()
+                    self.metrics.count("recoveries")
+                    self._worker.rewind()
+
+    def _recover(self, storage: Storage) -> Processor:
+        state = StateManager(storage, self.roles, self.model, self.state.hash_key)
+        self.alerts.check_roles(state.encoder.roles)
+        processor = Processor(state, self.model, self.alerts, self.metrics.state)
+        if earlier_metrics := processor.recover():
+            self.metrics.resume(earlier_metrics)
+        return processor
+
+    def _connect(self, stack: ExitStack, storage: Storage, processor: Processor) -> Worker:
+        kafka = self.kafka
+        input_names = [kafka.transactions_topic, kafka.labels_topic]
+        output_names = [kafka.scores_topic, kafka.dead_letters_topic, kafka.drift_topic]
+        admin = stack.enter_context(closing(self.client.admin()))
+        topics = ensure_topics(admin, input_names + output_names, kafka.partitions)
+        inputs = {name: topics[name] for name in input_names}
+        partitions = {name: topic.partitions for name, topic in topics.items()}
+        positions = Positions(storage, kafka.skip_lost_offsets)
+        positions.bind(admin.cluster_id(), inputs)
+
+        sender = stack.enter_context(closing(self.client.sender()))
+        log.info(
+            "Joining group %s with %d transactions behind it", kafka.group, processor.detector.model.rows
+        )
+        return Worker(
+            source=stack.enter_context(closing(self.client.source(input_names))),
+            decoder=Decoder(processor.encoder, kafka.max_message_bytes, self._registry),
+            processor=processor,
+            outbox=Outbox(sender, kafka, processor.encoder.roles, partitions),
+            positions=positions,
+            pacer=Pacer(storage, kafka.transactions_topic, partitions[kafka.transactions_topic]),
+            cluster=stack.enter_context(ClusterWatch(admin, inputs)),
+            reporter=Reporter(self.metrics, processor),
+            settings=kafka,
+            partitions=partitions,
+            stop=self.stop,
+            shares_state=storage.database.shared,
+            incumbent=bool(self._worker and self._worker.incumbent),
+        )

@@ -1,1 +1,1 @@
-"""Durable state: waiting transactions, the journal and checkpoints."""
+"""What outlives a process: transactions, the journal, checkpoints and offsets, and their stored formats."""

@@ -1,4 +1,4 @@
-"""Where the bytes of checkpoints are kept. Any thread may use a vault, so that scoring never waits for one."""
+"""Where the bytes of checkpoints are kept. Any thread may use a store, so that scoring never waits for one."""
 
 import os
 from collections.abc import Iterator, Sequence, Set
@@ -12,19 +12,22 @@ from stream_icll.state.database import Database
 from stream_icll.state.postgres import PostgreSQL
 
 
-class Vault(Protocol):
+class CheckpointStore(Protocol):
+    """Files by name."""
+
     def write(self, name: str, pieces: Sequence[memoryview]) -> None:
         """Durable once it returns."""
 
     def read(self, name: str) -> bytes:
         """One that is gone reads as empty, or raises `OSError`."""
 
-    def sweep(self, kept: Set[str]) -> None:
-        """Delete the others."""
+    def delete_all_but(self, kept: Set[str]) -> None: ...
 
 
 @dataclass
-class FolderVault:
+class FolderCheckpointStore:
+    """In the state's directory."""
+
     folder: Path
 
     def names(self) -> set[str]:
@@ -47,13 +50,13 @@ class FolderVault:
     def read(self, name: str) -> bytes:
         return (self.folder / name).read_bytes()
 
-    def sweep(self, kept: Set[str]) -> None:
+    def delete_all_but(self, kept: Set[str]) -> None:
         for name in self.names() - kept:
             (self.folder / name).unlink()
 
 
 @dataclass
-class DatabaseVault:
+class DatabaseCheckpointStore:
     """For workers, which share no folder."""
 
     url: str
@@ -71,7 +74,7 @@ class DatabaseVault:
         with self._connected() as database:
             return database.one("SELECT content FROM icll_checkpoint_files WHERE name = ?", name) or b""
 
-    def sweep(self, kept: Set[str]) -> None:
+    def delete_all_but(self, kept: Set[str]) -> None:
         """A young one may be another worker's, and about to be listed."""
         with self._connected() as database:
             database.run(

@@ -1,27 +1,35 @@
-"""Snapshots of the pipeline. A checkpoint and the journal after it are the whole state."""
+"""Snapshots of all that is in memory. A checkpoint and the journal after it are the whole of that."""
 
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from itertools import pairwise
 
 import xxhash
 
 from stream_icll.durations import DAY
 from stream_icll.serialization import StateDict, pack_in_pieces, unpack
-from stream_icll.state.checkpoint_stores import Vault
+from stream_icll.state.checkpoint_stores import CheckpointStore
 from stream_icll.state.database import Database
+from stream_icll.state.formats import CHECKPOINT, FORMAT, check_outline
+from stream_icll.state.migrations import upgraded
 
-NEWEST, VERSIONS = 2, 16  # kept
-OLDEST = 30 * DAY  # the journal is kept as far back as the oldest
+NEWEST = 2  # that are kept, so that one can be damaged
+VERSIONS = 16  # that are kept to roll back to; each can be hundreds of megabytes
+OLDEST = 30 * DAY  # of those, since the journal has to be kept as far back
+
+CHECKSUM_BYTES = 16
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """Its row in the list of checkpoints."""
+
     step: int
-    version: int
+    version: int  # of the model
     time: float  # the stream's
     written: float  # the wall clock's
     transactions: int
+    format: int = FORMAT
 
     @property
     def name(self) -> str:
@@ -29,8 +37,8 @@ class Checkpoint:
         return f"checkpoint-{self.step:012d}-{self.written * 1e6:.0f}.bin"
 
 
-class Damaged(Exception):
-    pass
+class DamagedCheckpoint(Exception):
+    """It is listed, but missing or not as it was written."""
 
 
 def worth_keeping(checkpoints: list[Checkpoint], retention: float) -> list[Checkpoint]:
@@ -43,10 +51,11 @@ def worth_keeping(checkpoints: list[Checkpoint], retention: float) -> list[Check
         each for each in earliest_by_version(checkpoints) if each.time >= now - min(OLDEST, retention)
     ]
     while len(versions) > VERSIONS:
-        served = {
+        # For how long each served, beside how long ago. The oldest and the latest few stay.
+        worth = {
             this: (after.time - this.time) / (now - this.time + 1) for this, after in pairwise(versions[1:-2])
         }
-        versions.remove(min(served, key=served.__getitem__))
+        versions.remove(min(worth, key=worth.__getitem__))
     return sorted({*checkpoints[-NEWEST:], *versions}, key=lambda checkpoint: checkpoint.step)
 
 
@@ -56,35 +65,51 @@ def earliest_by_version(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
 
 
 class Checkpoints:
-    """Listed in the database once their content is in the vault."""
+    """Each is listed in the database once its content is in the checkpoint store."""
 
-    def __init__(self, database: Database, vault: Vault) -> None:
-        self._db, self._vault = database, vault
+    def __init__(self, database: Database, store: CheckpointStore) -> None:
+        self._db = database
+        self._store = store
 
-    def kept(self) -> list[Checkpoint]:
-        return [Checkpoint(*row) for row in self._db.all("SELECT * FROM icll_checkpoints ORDER BY step")]
+    def listed(self) -> list[Checkpoint]:
+        query = (
+            "SELECT step, version, time, written, transactions, format FROM icll_checkpoints ORDER BY step"
+        )
+        return [Checkpoint(*row) for row in self._db.all(query)]
 
-    def write(self, checkpoint: Checkpoint, state: StateDict, kept: list[Checkpoint]) -> None:
-        """Safe on any thread. It first makes room, by deleting those that are no longer kept."""
-        self._vault.sweep({each.name for each in kept})
-        pieces, checksum = pack_in_pieces(state), xxhash.xxh3_128()
+    def write(self, checkpoint: Checkpoint, state: StateDict, listed: list[Checkpoint]) -> None:
+        """Safe on any thread. It first makes space, by deleting those that are no longer listed."""
+        check_outline(state, CHECKPOINT)
+        self._store.delete_all_but({each.name for each in listed})
+        pieces = pack_in_pieces(state)
+        checksum = xxhash.xxh3_128()
         for piece in pieces:
             checksum.update(piece)
-        self._vault.write(checkpoint.name, [*pieces, memoryview(checksum.digest())])
+        self._store.write(checkpoint.name, [*pieces, memoryview(checksum.digest())])
 
     def register(self, checkpoint: Checkpoint) -> None:
-        query = "INSERT INTO icll_checkpoints VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
-        self._db.run(query, *astuple(checkpoint))
+        """Call in this writer's turn."""
+        self._db.run(
+            "INSERT INTO icll_checkpoints (step, version, time, written, transactions, format)"
+            " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            checkpoint.step,
+            checkpoint.version,
+            checkpoint.time,
+            checkpoint.written,
+            checkpoint.transactions,
+            checkpoint.format,
+        )
 
     def read(self, checkpoint: Checkpoint) -> StateDict:
         try:
-            stored = self._vault.read(checkpoint.name)
+            stored = self._store.read(checkpoint.name)
         except OSError as error:
-            raise Damaged(error.strerror) from error
-        content = memoryview(stored)[:-16]
-        if xxhash.xxh3_128_digest(content) != stored[-16:]:
-            raise Damaged("it is cut short or altered")
-        return unpack(content)
+            raise DamagedCheckpoint(error.strerror) from error
+        content = memoryview(stored)[:-CHECKSUM_BYTES]
+        if xxhash.xxh3_128_digest(content) != stored[-CHECKSUM_BYTES:]:
+            raise DamagedCheckpoint("it is cut short or altered")
+        return upgraded("checkpoint", unpack(content), checkpoint.format)
 
     def drop(self, checkpoints: Iterable[Checkpoint]) -> None:
+        """Call in this writer's turn."""
         self._db.each("DELETE FROM icll_checkpoints WHERE step = ?", [(each.step,) for each in checkpoints])

@@ -31,7 +31,7 @@ class Database(ABC):
     def _wait_for_turn(self) -> None: ...
 
     @abstractmethod
-    def insert(self, table: str, *columns: Sequence[object]) -> None:
+    def insert(self, table: str, **columns: Sequence[object]) -> None:
         """Many rows at once."""
 
     def _spell(self, sql: str) -> str:

@@ -1,16 +1,28 @@
-"""Every step's lesson, in the order of the commits. It rebuilds a process, and it tells workers of each other's."""
+"""Every step's entry, in the order of the commits. It rebuilds a process, and it tells workers of each other's."""
 
-from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TypeVar
 
-from stream_icll.engine.journal_entry import JournalEntry
-from stream_icll.serialization import pack, unpack
+from stream_icll.columns import Columns
+from stream_icll.engine.clock import Clock
+from stream_icll.engine.journal_entry import AppliedLabels, InputSample, JournalEntry
+from stream_icll.engine.records import LabelChanges, Outcomes, ScoredTransactions
+from stream_icll.model.examples import Examples
+from stream_icll.serialization import StateDict, pack, unpack
 from stream_icll.state.database import Database
+from stream_icll.state.formats import FORMAT, JOURNAL_ENTRY, check_outline
+from stream_icll.state.migrations import upgraded
 
-PAGE = 32  # lessons read at once
+PAGE = 32  # entries read at once; each can be megabytes
+# In one step: days of entries expire together, and deleting them at once would stall the scoring.
 MOST_PRUNED = 8
+
+C = TypeVar("C", bound=Columns)
 
 
 class Journal:
+    """Entries by the number of their step, which counts from 1."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
@@ -20,26 +32,62 @@ class Journal:
     def last(self) -> int:
         return self._db.one("SELECT max(step) FROM icll_journal") or 0
 
-    def append(self, lesson: JournalEntry) -> int:
-        """Call in this writer's turn. Returns the step's number."""
-        step = self.last() + 1
-        self._db.run("INSERT INTO icll_journal VALUES (?, ?)", step, pack(lesson))
-        return step
+    def page_after(self, step: int) -> list[tuple[int, JournalEntry]]:
+        query = "SELECT step, entry, format FROM icll_journal WHERE step > ? ORDER BY step LIMIT ?"
+        return [(step, _decode(blob, version)) for step, blob, version in self._db.all(query, step, PAGE)]
 
-    def after(self, step: int) -> Iterator[tuple[int, JournalEntry]]:
-        last = self.last()
-        while step < last:
-            rows = self._db.all(
-                "SELECT step, lesson FROM icll_journal WHERE step > ? ORDER BY step LIMIT ?", step, PAGE
-            )
-            for step, lesson in rows:
-                yield step, JournalEntry.restore(unpack(lesson))
+    def entry(self, step: int) -> JournalEntry:
+        ((blob, version),) = self._db.all("SELECT entry, format FROM icll_journal WHERE step = ?", step)
+        return _decode(blob, version)
 
-    def lesson(self, step: int) -> JournalEntry:
-        return JournalEntry.restore(
-            unpack(self._db.one("SELECT lesson FROM icll_journal WHERE step = ?", step))
-        )
+    def append(self, step: int, entry: JournalEntry) -> None:
+        """Call in this writer's turn."""
+        query = "INSERT INTO icll_journal (step, format, entry) VALUES (?, ?, ?)"
+        self._db.run(query, step, FORMAT, _encode(entry))
 
     def prune(self, before: int) -> None:
-        """A few at a time: days of lessons expire together, and deleting them at once would stall the scoring."""
+        """Call in this writer's turn."""
         self._db.run("DELETE FROM icll_journal WHERE step < ?", min(before, self.first() + MOST_PRUNED))
+
+
+def _encode(entry: JournalEntry) -> bytes:
+    def table(rows: Columns) -> StateDict | None:
+        return rows.flat() if len(rows) else None
+
+    labels = entry.labels
+    stored = {
+        "clock": asdict(entry.clock),
+        "transactions": table(entry.transactions),
+        "categories": entry.categories,
+        "examples": table(entry.examples),
+        "inputs": table(entry.inputs),
+        "changed": table(labels.changes.transactions),
+        "previous": table(labels.changes.previous),
+        "first_row": labels.changes.first_row,
+        "frauds": table(labels.frauds),
+        "fraud_categories": labels.fraud_categories,
+        "labels_until": labels.until,
+    }
+    check_outline(stored, JOURNAL_ENTRY)
+    return pack(stored)
+
+
+def _decode(blob: bytes, version: int) -> JournalEntry:
+    stored = upgraded("journal_entry", unpack(blob), version)
+
+    def table(kind: type[C], name: str) -> C:
+        return kind.from_flat(stored[name]) if stored[name] else kind.empty()
+
+    changes = LabelChanges(
+        table(ScoredTransactions, "changed"), table(Outcomes, "previous"), stored["first_row"]
+    )
+    return JournalEntry(
+        clock=Clock(**stored["clock"]),
+        transactions=table(ScoredTransactions, "transactions"),
+        categories=stored["categories"],
+        examples=table(Examples, "examples"),
+        inputs=table(InputSample, "inputs"),
+        labels=AppliedLabels(
+            changes, table(Examples, "frauds"), stored["fraud_categories"], stored["labels_until"]
+        ),
+    )

@@ -1,47 +1,34 @@
-"""The few things that are true of a state as a whole."""
+"""Reading and changing a state's metadata."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import msgspec
 
 from stream_icll.state.database import Database
+from stream_icll.state.formats import Metadata
 
 
-class Record(msgspec.Struct):
-    roles: dict[str, Any] | None = None
-    key: str | None = None  # that entities are hashed with, unless the user holds it
-    key_check: str | None = None
-    columns: list[tuple[str, str]] = []
-    frozen: bool = False
-    # Steps after the first, up to the second, whose labels were rolled back.
-    withdrawn: list[tuple[int, int]] = []
-    last_version: int = 0  # so that a rollback never reuses a number
-    cluster_id: str | None = None
-    topic_ids: dict[str, str] = {}
-
-    def is_withdrawn(self, step: int) -> bool:
-        return any(start < step <= end for start, end in self.withdrawn)
-
-
-class Facts:
-    """One JSON document, and the step that this process has reached."""
+class MetadataTable:
+    """The one document. It is read at every step, and decoded only when it has changed."""
 
     def __init__(self, database: Database) -> None:
-        self._db, self.step = database, 0
-        self._text, self._record = "", Record()
+        self._db = database
+        self._text = ""
+        self._metadata = Metadata()
 
-    def read(self) -> Record:
-        text = self._db.one("SELECT record FROM icll_metadata")
+    def read(self) -> Metadata:
+        text = self._db.one("SELECT document FROM icll_metadata")
         if text != self._text:
-            self._text, self._record = text, msgspec.json.decode(text, type=Record)
-        return self._record
+            self._metadata = msgspec.json.decode(text, type=Metadata)
+            self._text = text
+        return self._metadata
 
     @contextmanager
-    def amended(self) -> Iterator[Record]:
+    def amended(self) -> Iterator[Metadata]:
+        """A copy to change, which is then stored. It takes this writer's turn."""
         self._db.take_turn()
-        self._text = ""
-        yield (record := self.read())
-        self._text = ""
-        self._db.run("UPDATE icll_metadata SET record = ?", msgspec.json.encode(record).decode())
+        self.read()
+        metadata = msgspec.json.decode(self._text, type=Metadata)
+        yield metadata
+        self._db.run("UPDATE icll_metadata SET document = ?", msgspec.json.encode(metadata).decode())

@@ -99,7 +99,7 @@ class PostgreSQL(Database):
     def run(self, sql: str, *values: object) -> Any:
         return self.connection.execute(self._spell(sql), values, binary=True)
 
-    def insert(self, table: str, *columns: Sequence[object]) -> None:
-        with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
-            for row in zip(*columns, strict=True):
+    def insert(self, table: str, **columns: Sequence[object]) -> None:
+        with self.connection.cursor().copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN") as copy:
+            for row in zip(*columns.values(), strict=True):
                 copy.write_row(row)

@@ -54,5 +54,6 @@ class SQLite(Database):
         self.run("COMMIT")
         self.run("BEGIN IMMEDIATE")
 
-    def insert(self, table: str, *columns: Sequence[object]) -> None:
-        self.each(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", zip(*columns, strict=True))
+    def insert(self, table: str, **columns: Sequence[object]) -> None:
+        statement = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        self.each(statement, zip(*columns.values(), strict=True))

@@ -1,103 +1,124 @@
-"""The ledger in SQL. The caller holds the transaction.
+"""The transaction store in SQL. The caller holds the database transaction.
 
 A step reads without locks and holds its changes until `write`, so workers wait for each other only in their turns.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from stream_icll.engine.records import Details, Entries
+from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
 from stream_icll.errors import StaleStateError
-from stream_icll.features.featurizer import Column
+from stream_icll.features.featurizer import Feature
 from stream_icll.schema.labels import Labels
-from stream_icll.state.blocks import Blocks
+from stream_icll.state.blocks import BlockTable
 from stream_icll.state.database import Database
-from stream_icll.state.keys import Keys
-from stream_icll.state.metadata import Facts
-from stream_icll.state.parking import Parking
+from stream_icll.state.key_index import KeyIndex
+from stream_icll.state.metadata import MetadataTable
+from stream_icll.state.parked_labels import ParkedLabels
 
 
-class Contended(StaleStateError):
-    """Two workers' steps changed the same entry, and this one came second."""
+class WriteConflict(StaleStateError):
+    """Two workers' steps changed the same transaction, and this one came second."""
 
 
-class SqlLedger:
-    def __init__(self, database: Database, facts: Facts, entities: int) -> None:
-        self._db, self._facts = database, facts
-        self._blocks, self._parking = Blocks(database, entities), Parking(database)
-        self._keys = Keys(database, self._blocks)
-        self._begin()
+@dataclass
+class _Unwritten:
+    """What the step in hand has changed."""
 
-    def _begin(self) -> None:
-        self._added: list[tuple[Entries, Details]] = []
-        self._marked: list[tuple[Entries, np.ndarray, np.ndarray]] = []
-        self._unmatched: list[np.ndarray] = []
-        self._expiry = -np.inf
+    added: list[tuple[ScoredTransactions, Details]] = field(default_factory=list)
+    outcomes: list[tuple[ScoredTransactions, Outcomes]] = field(default_factory=list)
+    unmatched_keys: list[np.ndarray] = field(default_factory=list)
+    expiry: float = -np.inf
+
+
+class SqlTransactionStore:
+    """A `TransactionStore` that workers can share. `last_step` gives the journal entry that this one has reached."""
+
+    def __init__(self, database: Database, metadata: MetadataTable, last_step: Callable[[], int]) -> None:
+        self._db = database
+        self._metadata = metadata
+        self._last_step = last_step
+        self._blocks = BlockTable(database)
+        self._keys = KeyIndex(database, self._blocks)
+        self._parked = ParkedLabels(database)
+        self._unwritten = _Unwritten()
 
     def follow(self) -> None:
-        """Come to see what other workers have stored. Call before reading the journal, never after: a label must not
-        find a transaction whose lesson this worker has yet to apply."""
+        """Come to see what other workers have stored.
+
+        Call it before reading the journal, never after: a label must not find a transaction whose journal entry this
+        worker has yet to apply.
+        """
         self._keys.follow()
 
-    def add(self, entries: Entries, details: Details) -> None:
-        if len(entries):
-            self._added.append((entries, details))
+    def add(self, transactions: ScoredTransactions, details: Details) -> None:
+        if len(transactions):
+            self._unwritten.added.append((transactions, details))
 
-    def find(self, keys: np.ndarray) -> Entries:
-        return self._blocks.find(keys, self._keys.blocks_of(keys)) if len(keys) else Entries.empty()
+    def find(self, keys: np.ndarray, since: float) -> ScoredTransactions:
+        if not len(keys):
+            return ScoredTransactions.empty()
+        return self._blocks.find(keys, since, self._keys.blocks_of(keys))
 
-    def details(self, entries: Entries) -> Details:
-        return self._blocks.details(entries.place)
+    def details(self, transactions: ScoredTransactions) -> Details:
+        return self._blocks.details(transactions.row_id)
 
-    def waiting(self, before: float, most: int) -> Entries:
+    def waiting(self, before: float, most: int) -> ScoredTransactions:
+        """Nothing, while another worker is maturing them."""
         if self._blocks.oldest_waiting() < before and self._db.take_chores():
             return self._blocks.waiting(before, most)
-        return Entries.empty()
+        return ScoredTransactions.empty()
 
-    def mark(self, entries: Entries, status: np.ndarray, known: np.ndarray) -> None:
-        self._marked.append((entries, status, known))
+    def set_outcomes(self, transactions: ScoredTransactions, outcomes: Outcomes) -> None:
+        self._unwritten.outcomes.append((transactions, outcomes))
 
     def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
-        self._parking.park(labels, now, self._facts.step, unmatched=unmatched)
+        self._parked.park(labels, now, self._last_step(), unmatched=unmatched)
         if unmatched:
-            self._unmatched.append(labels.key)
+            self._unwritten.unmatched_keys.append(labels.key)
 
     def unpark(self, before: float, most: int) -> Labels:
-        return self._parking.unpark(before, most)
+        return self._parked.unpark(before, most)
 
     def prune(self, before: float, now: float) -> int:
-        self._expiry = before
-        return self._parking.prune(before, now)
+        self._unwritten.expiry = before
+        return self._parked.prune(before, now)
 
-    def register(self, known: Sequence[Column], new: Sequence[Column]) -> Sequence[Column]:
-        with self._facts.amended() as facts:
-            facts.columns += [column for column in new if column not in facts.columns]
+    def register(self, features: Sequence[Feature]) -> Sequence[Feature]:
+        with self._metadata.amended() as metadata:
+            listed = set(metadata.features)
+            metadata.features += [feature for feature in features if feature not in listed]
         # Committed by itself, so that the turn is not held while the step waits for Kafka. It comes before anything
-        # else that the step locks, and a column that a failed step has registered does no harm.
+        # else that the step locks, and a feature that a failed step has registered does no harm.
         self._db.commit_so_far()
-        return facts.columns
+        return metadata.features
 
-    def has_due(self, before: float, maturity: float) -> bool:
+    def has_due(self, labels_until: float, maturity: float) -> bool:
         """Whether another step would find labels to apply or transactions to mature."""
-        return self._parking.next_due() < before or self._blocks.oldest_waiting() < before - maturity
+        return (
+            self._parked.next_due() < labels_until or self._blocks.oldest_waiting() < labels_until - maturity
+        )
 
     def write(self) -> None:
         """Store the step's changes. Call in this writer's turn."""
+        unwritten = self._unwritten
+        self._unwritten = _Unwritten()
         self.follow()
-        self._parking.write()
-        if not all(self._blocks.mark(*marked) for marked in self._marked):
-            raise Contended("Another worker has just labelled the same transaction")
-        for entries, details in self._added:
-            self._blocks.append(entries, details)
-            self._keys.file()
-        if expired := self._blocks.prune(self._expiry):
+        self._parked.write()
+        for transactions, outcomes in unwritten.outcomes:
+            if not self._blocks.set_outcomes(transactions, outcomes):
+                raise WriteConflict("Another worker has just labelled the same transaction")
+        for transactions, details in unwritten.added:
+            self._keys.add(self._blocks.append(transactions, details))
+        if expired := self._blocks.prune(unwritten.expiry):
             self._keys.sweep(expired)
-        self._introduce()
-        self._begin()
+        self._match(unwritten)
 
-    def _introduce(self) -> None:
+    def _match(self, unwritten: _Unwritten) -> None:
         """Wake the labels whose transactions are here now. As this is done in turns, no two miss each other."""
-        if (self._added or self._unmatched) and self._parking.has_unmatched():
-            found = [*map(self.find, self._unmatched), *(entries for entries, _ in self._added)]
-            self._parking.match(np.concatenate([entries.key for entries in found]))
+        if (unwritten.added or unwritten.unmatched_keys) and self._parked.has_unmatched():
+            keys = [self.find(each, unwritten.expiry).key for each in unwritten.unmatched_keys]
+            keys += [transactions.key for transactions, _ in unwritten.added]
+            self._parked.match(np.concatenate(keys))

@@ -2,49 +2,59 @@
 
 from stream_icll.errors import UserError
 from stream_icll.schema.labels import Status
-from stream_icll.state.blocks import Blocks
-from stream_icll.state.checkpoints import Checkpoint, Damaged, earliest_by_version
-from stream_icll.state.parking import Parking
-from stream_icll.state.store import Store
+from stream_icll.state.blocks import BlockTable
+from stream_icll.state.checkpoints import Checkpoint, DamagedCheckpoint, earliest_by_version
+from stream_icll.state.parked_labels import ParkedLabels
+from stream_icll.state.storage import Storage
 
 
-def kept_versions(store: Store) -> list[Checkpoint]:
-    with store.database.transaction():
-        return earliest_by_version(store.checkpoints.kept())
+def kept_versions(storage: Storage) -> list[Checkpoint]:
+    with storage.database.transaction():
+        return earliest_by_version(storage.checkpoints.listed())
 
 
-def is_frozen(store: Store) -> bool:
-    with store.database.transaction():
-        return store.facts.read().frozen
+def is_frozen(storage: Storage) -> bool:
+    with storage.database.transaction():
+        return storage.metadata.read().frozen
 
 
-def freeze(store: Store, frozen: bool) -> None:
-    with store.database.transaction(), store.facts.amended() as record:
-        record.frozen = frozen
+def freeze(storage: Storage, frozen: bool) -> None:
+    with storage.database.transaction(), storage.metadata.amended() as metadata:
+        metadata.frozen = frozen
 
 
-def roll_back(store: Store, version: int) -> int:
+def roll_back(storage: Storage, version: int) -> int:
     """Go back to a version, and withdraw every label received since. Returns how many."""
-    versions = {checkpoint.version: checkpoint for checkpoint in kept_versions(store)}
-    if version not in versions:
-        raise UserError(
-            f"Version {version} is not kept; those kept are {', '.join(map(str, versions)) or 'none'}"
-        )
-    target, db = versions[version], store.database
-    try:
-        store.checkpoints.read(target)
-    except Damaged as damage:
-        raise UserError(f"Version {version} is damaged ({damage}); pick an earlier one") from None
-    with db.transaction(), store.facts.amended() as record:
-        if target not in store.checkpoints.kept():
+    target = _whole_checkpoint(storage, version)
+    with storage.database.transaction(), storage.metadata.amended() as metadata:
+        listed = storage.checkpoints.listed()
+        if target not in listed:
             raise UserError(f"Version {version} has just been dropped; pick another")
-        blocks, last, withdrawn = Blocks(db, 0), store.journal.last(), Parking(db).withdraw(target.step)
-        for step in range(last, target.step, -1):
-            if not record.is_withdrawn(step):
-                changes = store.journal.lesson(step).changes[::-1]
-                changes = changes[changes.status != Status.MATURED]
-                blocks.mark(changes, changes.previous, changes.previous_known)
-                withdrawn += len(changes)
-        store.checkpoints.drop(each for each in store.checkpoints.kept() if each.step > target.step)
-        record.withdrawn.append((target.step, last))
+        withdrawn = ParkedLabels(storage.database).withdraw(target.step)
+        last_step = storage.journal.last()
+        for step in range(last_step, target.step, -1):
+            if not metadata.is_withdrawn(step):
+                withdrawn += _undo_labels(storage, step)
+        storage.checkpoints.drop(each for each in listed if each.step > target.step)
+        metadata.withdrawn.append((target.step, last_step))
     return withdrawn
+
+
+def _whole_checkpoint(storage: Storage, version: int) -> Checkpoint:
+    versions = {checkpoint.version: checkpoint for checkpoint in kept_versions(storage)}
+    if version not in versions:
+        kept = ", ".join(map(str, versions)) or "none"
+        raise UserError(f"Version {version} is not kept; those kept are {kept}")
+    try:
+        storage.checkpoints.read(versions[version])
+    except DamagedCheckpoint as damage:
+        raise UserError(f"Version {version} is damaged ({damage}); pick an earlier one") from None
+    return versions[version]
+
+
+def _undo_labels(storage: Storage, step: int) -> int:
+    """In the stored transactions, the last first. Returns how many."""
+    changes = storage.journal.entry(step).labels.changes[::-1]
+    changes = changes[changes.status != Status.MATURED]
+    BlockTable(storage.database).set_outcomes(changes.transactions, changes.previous)
+    return len(changes)

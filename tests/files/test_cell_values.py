@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from stream_icll.schema.values import parse_amounts, parse_labels, parse_times
+from stream_icll.schema.numbers import parse_amounts
+from stream_icll.schema.outcomes import parse_labels
+from stream_icll.schema.times import parse_times
 from stream_icll.settings import Roles
 
 MOMENT = datetime(2015, 2, 24, 22, 55, tzinfo=UTC).timestamp()
@@ -71,7 +73,6 @@ def test_amounts(cell, expected, copies):
         ([" Y ", "FALSE", None, "2"], None, [1, 0, -1, -2]),
         (["Bad", "good", ""], "bad", [1, 0, -1]),
         ([2.0, 1.0], "2", [1, 0]),
-        ([True, False], "bad", [1, 0]),
         ([True, False], "False", [0, 1]),
     ],
 )

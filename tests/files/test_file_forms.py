@@ -140,7 +140,7 @@ def test_nested_values_get_dotted_names_and_numeric_cards_stay_exact(tmp_path):
     for path in (tmp_path / "export.parquet", write(tmp_path, json.dumps(rows[0]))):
         (record,) = read(path).records
         assert (record["card.id"], record["card.bank.age"], record["user"]) == (str(2**63 - 1), 3, "596")
-        assert record["tags"] == "['a']"
+        assert record["tags"] == '["a"]'
 
 
 def workbook(path, rows, first_line):

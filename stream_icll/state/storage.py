@@ -1,4 +1,4 @@
-"""Opening a state, in a directory or in a shared database."""
+"""Opening a state's tables, in a directory or in a shared database."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -7,39 +7,57 @@ from pathlib import Path
 
 from stream_icll.errors import UserError
 from stream_icll.settings import StateSettings
-from stream_icll.state.checkpoint_stores import DatabaseVault, FolderVault
+from stream_icll.state.checkpoint_stores import (
+    CheckpointStore,
+    DatabaseCheckpointStore,
+    FolderCheckpointStore,
+)
 from stream_icll.state.checkpoints import Checkpoints
 from stream_icll.state.database import Database
 from stream_icll.state.journal import Journal
-from stream_icll.state.metadata import Facts
+from stream_icll.state.metadata import MetadataTable
+from stream_icll.state.migrations import ensure_tables
 from stream_icll.state.offsets import Offsets
 from stream_icll.state.postgres import PostgreSQL
-from stream_icll.state.schema import ensure_schema
 from stream_icll.state.sqlite import SQLite
 
 DATABASE = "state.sqlite"
 
 
 @dataclass
-class Store:
+class Storage:
+    """One connection to a state, and its tables."""
+
     database: Database
-    facts: Facts
+    metadata: MetadataTable
     journal: Journal
     checkpoints: Checkpoints
     offsets: Offsets
 
 
 @contextmanager
-def open_store(settings: StateSettings) -> Iterator[Store]:
-    folder, url = settings.state_dir, settings.state_url or ""
-    if folder and not (folder / DATABASE).exists() and FolderVault(folder).names():
-        raise UserError(
-            f"{folder} has checkpoints but no {DATABASE}; restore it, or start from an empty directory"
+def open_storage(settings: StateSettings) -> Iterator[Storage]:
+    database: Database
+    store: CheckpointStore
+    if folder := settings.state_dir:
+        store = FolderCheckpointStore(folder)
+        if store.names() and not (folder / DATABASE).exists():
+            raise UserError(
+                f"{folder} has checkpoints but no {DATABASE}; restore it, or start from an empty directory"
+            )
+        database = SQLite(folder / DATABASE)
+    else:
+        store = DatabaseCheckpointStore(settings.state_url or "")
+        database = PostgreSQL(settings.state_url or "")
+    with closing(database):
+        ensure_tables(database)
+        yield Storage(
+            database=database,
+            metadata=MetadataTable(database),
+            journal=Journal(database),
+            checkpoints=Checkpoints(database, store),
+            offsets=Offsets(database),
         )
-    vault = FolderVault(folder) if folder else DatabaseVault(url)
-    with closing(SQLite(folder / DATABASE) if folder else PostgreSQL(url)) as db:
-        ensure_schema(db)
-        yield Store(db, Facts(db), Journal(db), Checkpoints(db, vault), Offsets(db))
 
 
 @contextmanager

@@ -1,0 +1,260 @@
+"""One step, from a batch to its commit. `serve`, `backtest` and `demo` all drive this, and it knows none of them."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from stream_icll.decisions.reasons import CellLookup, Reason
+from stream_icll.engine.detector import Detector, Step
+from stream_icll.engine.journal_entry import JournalEntry
+from stream_icll.engine.records import ScoredTransactions
+from stream_icll.monitor.incidents import Incident
+from stream_icll.monitor.monitor import MOST_ALERTS, Monitor
+from stream_icll.monitor.observations import Probe, Scored, StatusChanges
+from stream_icll.schema.encoder import Transactions
+from stream_icll.schema.labels import Labels
+from stream_icll.serialization import StateDict
+from stream_icll.settings import AlertSettings, ModelSettings
+from stream_icll.state.manager import EphemeralState, StateManager
+from stream_icll.state.offsets import Progress
+
+Reasons = Mapping[int, list[Reason]]  # by row
+
+
+@dataclass
+class Batch:
+    """What a driver has for one step."""
+
+    transactions: Transactions
+    labels: Labels
+    ids: Sequence[str] = ()  # of the transactions; needed with `cell`
+    cell: CellLookup | None = None  # without it, alerts get no reasons
+    progress: Progress = field(default_factory=Progress)  # once this batch is dealt with
+    others_watermark: float = np.inf  # labels from this time on wait for other workers' transactions
+    catching_up: bool = True  # refreshes are waited for, so that the machine's speed changes no score
+
+
+@dataclass
+class Result:
+    """What came of a batch."""
+
+    step: Step | None  # None if there was nothing to do
+    reasons: Reasons
+    counts: Counter[str]
+    more_due: bool  # labels or maturities are left over for another step
+
+
+class Sink(Protocol):
+    """Where a step's output goes."""
+
+    def send_scores(self, answers: ScoredTransactions, reasons: Reasons) -> None: ...
+
+    def send_incidents(self, incidents: list[Incident]) -> None: ...
+
+    def wait_until_delivered(self) -> None:
+        """All that was sent; or raise."""
+
+    def acknowledge(self, progress: Progress) -> None:
+        """The batch is committed, and need never be offered again."""
+
+
+class NoSink:
+    """For a driver that takes all it needs from the `Result`."""
+
+    def send_scores(self, answers: ScoredTransactions, reasons: Reasons) -> None:
+        pass
+
+    def send_incidents(self, incidents: list[Incident]) -> None:
+        pass
+
+    def wait_until_delivered(self) -> None:
+        pass
+
+    def acknowledge(self, progress: Progress) -> None:
+        pass
+
+
+class Processor:
+    """A detector and its monitor, kept in step with a state.
+
+    Once `process` has raised, nothing of that step is committed, and what is in memory is void until `recover`.
+    `service_state` gives what the driver wants kept in each checkpoint, and `recover` returns that.
+    """
+
+    detector: Detector
+    monitor: Monitor
+
+    def __init__(
+        self,
+        state: StateManager | EphemeralState,
+        settings: ModelSettings,
+        alerts: AlertSettings,
+        service_state: Callable[[], StateDict | None] = lambda: None,
+    ) -> None:
+        self._state = state
+        self._settings = settings
+        self._alerts = alerts
+        self._service_state = service_state
+        self.encoder = state.encoder
+
+    def recover(self) -> StateDict | None:
+        """Rebuild all from the newest checkpoint and the journal after it. Call before the first step too."""
+        state = self._state
+        checkpoint = state.load()
+        self.detector = Detector(self.encoder.roles, self._settings, self._alerts, state.transactions)
+        self.detector.featurizer.extend(state.metadata.features)
+        self.monitor = Monitor.restore(checkpoint["monitor"]) if checkpoint else Monitor()
+        if checkpoint:
+            self.detector.restore(checkpoint["detector"])
+        # In short transactions, so that a long journal holds nobody up.
+        while True:
+            with state.transaction():
+                entries = self._read_journal()
+            if not entries:
+                return checkpoint["service"] if checkpoint else None
+            self._replay(entries)
+
+    def process(self, batch: Batch, sink: Sink | None = None) -> Result:
+        """The commit protocol: every transaction is scored at least once, and every label learned exactly once."""
+        state = self._state
+        sink = sink or NoSink()
+        step = None
+        reasons: Reasons = {}
+        with state.transaction():
+            # 1. Begin, and learn what other workers have committed.
+            state.begin()
+            self._catch_up(sink)
+
+            if len(batch.transactions) or len(batch.labels) or self._has_due(batch):
+                # 2. Score, decide and learn. What this changes in the state is held back.
+                step = self.detector.step(batch.transactions, batch.labels, batch.others_watermark)
+                reasons = self._explain(step, batch)
+
+                # 3. Send.
+                sink.send_scores(step.answers, reasons)
+                sink.send_incidents(self._observe(step.entry))
+
+            # 4. Wait until all that was sent is safe. No other writer is kept waiting meanwhile.
+            sink.wait_until_delivered()
+
+            # 5. In this worker's turn, and unless it has been fenced, store its offsets and the step.
+            if step or state.has_moved(batch.progress):
+                if state.shared:
+                    self._catch_up(sink)  # most of it, while the others can still commit
+                state.advance(batch.progress)
+            if step:
+                self._catch_up(sink)
+                state.write(step.entry, self.detector.model.last_version)
+            more_due = bool(step) and self._has_due(batch)
+
+        # 6. All that is now committed as one. The source of the batch may follow.
+        sink.acknowledge(batch.progress)
+
+        # 7. Between steps: refresh the model and write a checkpoint, when they are due.
+        counts = step.counts if step else Counter()
+        counts.update(self._refresh(wait=batch.catching_up))
+        self.checkpoint(now=False)
+        return Result(step, reasons, counts, more_due)
+
+    def checkpoint(self, *, now: bool = True) -> None:
+        def snapshot() -> StateDict:
+            return {
+                "detector": self.detector.state(),
+                "monitor": self.monitor.state(),
+                "service": self._service_state(),
+            }
+
+        self._state.checkpoint(self.detector, snapshot, now=now)
+
+    def gauges(self) -> dict[str, float]:
+        detector = self.detector
+        return {
+            "threshold": detector.policy.threshold(),
+            "entities": detector.featurizer.histories.table.size,
+            "frozen": detector.frozen,
+            "warming_up": detector.model.warming_up,
+        }
+
+    def _has_due(self, batch: Batch) -> bool:
+        return self._state.has_due(
+            self.detector.labels_until(batch.others_watermark), self._settings.maturity
+        )
+
+    def _catch_up(self, sink: Sink) -> None:
+        while entries := self._read_journal():
+            sink.send_incidents(self._replay(entries))
+
+    def _read_journal(self) -> list[JournalEntry]:
+        """And follow the metadata: an operator's orders, and what other workers have registered."""
+        entries = self._state.read_journal()
+        metadata = self._state.metadata
+        self.detector.frozen = metadata.frozen
+        self.detector.featurizer.extend(metadata.features)
+        self.detector.model.last_version = max(self.detector.model.last_version, metadata.last_version)
+        return entries
+
+    def _replay(self, entries: list[JournalEntry]) -> list[Incident]:
+        incidents = []
+        for entry in entries:
+            self.detector.apply(entry)
+            incidents += self._observe(entry)
+        return incidents
+
+    def _explain(self, step: Step, batch: Batch) -> Reasons:
+        """The reasons for a step's alerts. The monitor gets the latest of them, to show."""
+        reasons = self.detector.explain(step, batch.cell) if batch.cell else {}
+        if not reasons:
+            return reasons
+        answers = step.answers
+        new_alerts = np.intersect1d(list(reasons), step.new_rows)[-MOST_ALERTS:]
+        self.monitor.note_alerts(
+            [
+                {
+                    "id": batch.ids[row],
+                    "time": answers.time[row],
+                    "score": answers.scores.score[row],
+                    "amount": answers.amount[row],
+                    "layer1": answers.scores.layer1[row],
+                    "layer2": answers.scores.layer2[row],
+                    "reasons": reasons[row],
+                }
+                for row in new_alerts.tolist()
+            ]
+        )
+        return reasons
+
+    def _observe(self, entry: JournalEntry) -> list[Incident]:
+        """Show the monitor what a step did. Returns the incidents that began or ended."""
+        detector = self.detector
+        new = entry.transactions
+        changes = entry.labels.changes
+        changed = changes.transactions
+        inputs = entry.inputs
+        incidents = self.monitor.observe(
+            Scored(new.time, new.scores.score, new.decisions.alert, new.scores.warming_up),
+            StatusChanges(
+                time=changed.time,
+                amount=changed.amount,
+                alert=changed.decisions.alert,
+                label_time=changed.outcomes.label_time,
+                previous=changes.previous.status,
+                status=changes.status,
+            ),
+            Probe(inputs.time, inputs.values, detector.featurizer.input_names[: inputs.values.shape[1]]),
+            detector.model.window.delays,
+            detector.clock.now,
+        )
+        if any(incident.about_fraud for incident in incidents):
+            detector.model.schedule.hurry()
+        return incidents
+
+    def _refresh(self, *, wait: bool) -> Counter[str]:
+        model = self.detector.model
+        failures = model.failures
+        swapped = self.detector.refresh(wait=wait)
+        if swapped:
+            self.monitor.note_model(model.summary() | {"time": self.detector.clock.now})
+        return Counter(refreshes=int(swapped), refresh_failures=model.failures - failures)

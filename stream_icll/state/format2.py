@@ -1,0 +1,180 @@
+"""From format 2 to format 3. The names here are those that were stored, and never follow the code's."""
+
+import json
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from stream_icll.serialization import StateDict
+from stream_icll.state.database import Database
+
+_TABLES = ("blocks", "contents", "keys", "parked_labels", "journal", "checkpoints", "partitions")
+_COLUMNS = [
+    ("icll_metadata", "record", "document"),
+    ("icll_parked_labels", "place", "id"),
+    ("icll_parked_labels", "known", "label_time"),
+    ("icll_parked_labels", "since", "parked_at"),
+    ("icll_journal", "lesson", "entry"),
+    ("icll_partitions", "frontier", "watermark"),
+]
+
+# Format 2 stored these by position.
+_HISTORY_FEATURES = """
+    idle count_hour count_day count_week count_month surge usual spread ratio deviation clean_ratio spend_day
+    spend_week peak spikes since_spike since_first_spike fraud_rate_day fraud_rate_week fraud_rate frauds_month
+    fraud_run clean_run since_fraud since_run since_clean fraud_amount fraud_ratio fraud_deviation suspicion
+    suspects_hour suspects exposure_day exposure
+"""
+_HISTORY_COUNTERS = """
+    last_seen count_hour count_day count_week count_month count_long amounts usual variance spend_day spend_week peak
+    spikes suspects_hour suspects_month exposure_day exposure_month frauds_day frauds_week frauds_month frauds_long
+    labels_week fraud_run clean_run fraud_amount fraud_deviation cleans clean_amount last_spike first_spike last_label
+    last_fraud last_clean run_start clean_before_run
+"""
+_CATEGORY_COUNTERS = "last_seen count frauds"
+
+_RENAMED = {
+    "known": "label_time",
+    "active": "active_time",
+    "place": "row_id",
+    "chance": "inclusion_probability",
+    "interest": "priority",
+    "due": "release_time",
+}
+
+
+def stored_format(database: Database) -> int | None:
+    """Where format 2 kept it. A table of that name may also be the user's own."""
+    return (
+        database.one("SELECT format FROM facts")
+        if database.columns("facts") == ["format", "record"]
+        else None
+    )
+
+
+def keep_release_out(database: Database) -> None:
+    """Finding no format, the release that wrote format 2 would start afresh and delete the checkpoints."""
+    database.run("CREATE TABLE facts (format INTEGER NOT NULL, record TEXT NOT NULL)")
+    database.run("INSERT INTO facts VALUES (3, '')")
+
+
+def tables(database: Database) -> None:
+    renamed = {name: f"icll_{name}" for name in _TABLES} | {"facts": "icll_metadata"}
+    if database.shared:
+        renamed["vault"] = "icll_checkpoint_files"
+    for old, new in renamed.items():
+        database.run(f"ALTER TABLE {old} RENAME TO {new}")
+    for table, old, new in _COLUMNS:
+        database.run(f"ALTER TABLE {table} RENAME COLUMN {old} TO {new}")
+    keep_release_out(database)
+
+    metadata = json.loads(database.one("SELECT document FROM icll_metadata"))
+    roles = metadata.get("roles")
+    metadata["features"] = _features(roles, metadata.pop("columns", [])) if roles else []
+    database.run("UPDATE icll_metadata SET document = ?", json.dumps(metadata))
+
+    # A constant default rewrites no row, in either database.
+    for table in ("icll_blocks", "icll_contents", "icll_journal", "icll_checkpoints"):
+        database.run(f"ALTER TABLE {table} ADD COLUMN format INTEGER NOT NULL DEFAULT 2")
+    entities = len(roles["entity"]) if roles else 0
+    database.run(f"ALTER TABLE icll_contents ADD COLUMN entities INTEGER NOT NULL DEFAULT {entities}")
+    database.run("ALTER TABLE icll_parked_labels ADD COLUMN source SMALLINT NOT NULL DEFAULT 0")
+
+
+def _features(roles: dict[str, Any], columns: list[list[str]]) -> list[tuple[str, str, str]]:
+    entities = roles["entity"] if roles["histories"] else []
+    pairs = [["pair", f"{first} and {second}"] for first, second in combinations(entities, 2)]
+    features = [("calendar", "hour", ""), ("calendar", "weekday", "")]
+    features += [("history", entity, aspect) for entity in entities for aspect in _HISTORY_FEATURES.split()]
+    for kind, subject in pairs + columns:
+        aspects = [""] if kind == "number" else ["share", "fraud_rate"]
+        features += [(kind, subject, aspect) for aspect in aspects]
+    return features
+
+
+def _renamed(table: StateDict) -> StateDict:
+    return {_RENAMED.get(name, name): values for name, values in table.items()}
+
+
+def heads(columns: StateDict) -> StateDict:
+    """Every label was a chargeback."""
+    return _renamed(columns) | {"source": np.zeros(len(columns["status"]), np.int8)}
+
+
+def bodies(columns: StateDict) -> StateDict:
+    """Every alert was a review."""
+    return _renamed(columns) | {"action": columns["alert"].astype(np.int8)}
+
+
+def journal_entry(old: StateDict) -> StateDict:
+    def unless_empty(table: StateDict) -> StateDict | None:
+        return table if len(next(iter(table.values()))) else None
+
+    changes = dict(old["changes"])
+    previous = {"status": changes.pop("previous"), "known": changes.pop("previous_known")}
+    first_row = changes.pop("before")
+    return {
+        "clock": old["clock"],
+        "transactions": unless_empty(bodies(heads(old["entries"]))),
+        "categories": old["categories"],
+        "examples": unless_empty(_renamed(old["examples"])),
+        "inputs": unless_empty({"time": old["probe"]["time"], "values": old["probe"]["values"]}),
+        "changed": unless_empty(bodies(heads(changes))),
+        "previous": unless_empty(heads(previous)),
+        "first_row": first_row.astype(np.int32),
+        "frauds": unless_empty(_renamed(old["frauds"])),
+        "fraud_categories": old["fraud_categories"],
+        "labels_until": old["settled"],
+    }
+
+
+def checkpoint(old: StateDict) -> StateDict:
+    detector = old["pipeline"]["detector"]
+    featurizer = detector["featurizer"]
+    return {
+        "detector": {
+            "clock": detector["clock"],
+            "featurizer": {
+                "histories": featurizer["histories"] | {"names": _HISTORY_COUNTERS.split()},
+                "categories": featurizer["categories"] | {"names": _CATEGORY_COUNTERS.split()},
+            },
+            "model": _model(detector["model"]),
+            "policy": detector["model"]["policy"],
+        },
+        "monitor": _monitor(old["pipeline"]["monitor"]),
+        "service": old["extras"].get("vitals"),
+    }
+
+
+def _model(old: StateDict) -> StateDict:
+    window = old["window"]
+    fit = None
+    if "fit" in old:
+        fit = {
+            "settings": old["recipe"],
+            "layers": old["fit"]["layers"],
+            "calibration": dict(
+                zip(("low_slope", "high_slope", "shift"), old["fit"]["calibration"], strict=True)
+            ),
+            "frauds": old["fit"]["frauds"],
+        }
+    return {
+        **{name: old[name] for name in ("rows", "now", "version", "schedule")},
+        "window": {
+            "examples": _renamed(window["rows"]),
+            "delays": window["delays"],
+            "fraud_rate": window["fraud_rate"],
+            "sampling_rates": window["rates"],
+        },
+        "fit": fit,
+    }
+
+
+def _monitor(old: StateDict) -> StateDict:
+    if not old["waiting"]:
+        return old
+    scored, changes, probe = old["waiting"]
+    scored = {name: scored[name] for name in ("time", "score", "alert", "warming_up")}
+    changes = {name: changes[name] for name in ("time", "amount", "alert", "known", "previous", "status")}
+    return old | {"waiting": [scored, _renamed(changes), probe]}
