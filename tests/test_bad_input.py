@@ -56,12 +56,26 @@ def test_an_unreadable_transaction_gets_its_reason_and_spares_its_neighbour(valu
     assert good == {"id": 1, "time": 5}
 
 
-def test_a_message_reads_the_same_whatever_shares_its_batch():
-    cells = ["1", "1.0", "1e2", "-0.0", str(2**63), str(10**30), "true", "null", '" 07"', '"\\u00e9"']
-    values = [f'{{"id": {i}, "time": 5, "card": {c}, "x": {c}}}'.encode() for i, c in enumerate(cells)]
+def first_digest(values):
+    parsed = decoder.parse_transactions(values)
+    good = [i for i, each in enumerate(parsed.content) if not isinstance(each, Unreadable)]
+    assert good[0] == 0
+    rows = [parsed.content[i] for i in good]
+    return decoder.transactions(rows, [parsed.ids[i] for i in good], parsed.time[good]).digest[0]
+
+
+@pytest.mark.parametrize("copies", [1, 100])  # short and long batches take different routes
+def test_a_message_reads_the_same_whatever_shares_its_batch(copies):
+    cells = ["1", "1.0", "1e2", "-0.0", "4929000000001234", str(2**63), str(10**30), "1e300", "true", "null"]
+    cells += ['" 07"', '"\\u00e9"', '"1,234.50"', "[1]"]
+    values = [
+        f'{{"id": {i}, "time": 5, "amount": {c}, "card": {c}, "x": {c}}}'.encode()
+        for i, c in enumerate(cells)
+    ]
     for value in values:
-        alone, beside_junk = (decoder.parse_transactions([value, *junk]) for junk in ([], [b"{"]))
-        assert repr(alone.content[0]) == repr(beside_junk.content[0])
+        alone = first_digest([value])
+        for other in [*values, b"{", b'{"id": "a", "time": "1970-01-02", "amount": "n/a", "x": "n/a"}']:
+            assert first_digest([value, *[other] * copies]) == alone
     assert len(set(read(*map(json.loads, values)).entities[:, 0])) == len(cells) - 1
 
 

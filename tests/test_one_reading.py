@@ -264,10 +264,3 @@ def test_replayed_times_keep_their_last_bit(unit):
     ]
     roles = replace(ROLES, time_unit=unit)
     assert by_file(write_csv, rows, roles) == by_message(rows, roles)
-
-
-@pytest.mark.parametrize("fraud_value", [None, "bad", "False"])
-def test_a_json_true_is_fraud_under_any_fraud_value(fraud_value):
-    decoder = Decoder(Encoder(replace(ROLES, fraud_value=fraud_value), b""), 65_536)
-    values = [json.dumps({"id": 1, "label": label}).encode() for label in (True, False)]
-    assert decoder.parse_labels(values).content == [1, 0]

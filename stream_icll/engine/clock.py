@@ -10,7 +10,7 @@ from stream_icll.durations import DAY
 from stream_icll.jit import jit
 
 CONFIRMING = 20  # rows in a row that it takes to believe a jump, so that a few stray dates do not make one
-# Beyond any weekend or late upload; or three times the longest recent gap, if that is more.
+# Longer than any weekend or late upload. On a sparse stream, three times the longest recent gap is taken instead.
 TOLERANCE = 7 * DAY
 LONGEST_GAP = 90 * DAY  # that the rows which confirm a jump can show to be usual
 FIRST_ROWS = 5  # whose median starts the clock, in case the very first is a stray

@@ -16,7 +16,7 @@ MONTH = 30 * DAY
 HALF_YEAR = 180 * DAY
 SPIKE = 3.5  # standard deviations over the usual amount, which ordinary spending seldom reaches
 SPIKE_SERIES_GAP = 10 * DAY  # after so long without one, a spike begins a new series
-# To the usual amount; a larger one counts as this, so that one absurd value spoils no average.
+# A larger ratio to the usual amount counts as this, so that one absurd value spoils no average.
 LARGEST_RATIO = 20
 
 # Each feature, as an analyst would say it. A `span` is a length of time, infinite for "never".

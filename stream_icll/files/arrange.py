@@ -6,9 +6,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from stream_icll.errors import UserError
-from stream_icll.files.intake import Run
+from stream_icll.files.loader import FileOrder
 from stream_icll.files.rejects import Notify, listed
 from stream_icll.files.spill import Spill
+
+_BATCH_ROWS = 8_192  # four of DuckDB's vectors: few calls, and little memory even for a wide table
 
 # One gap in a column of ids is enough for pandas to write 17 as 17.0.
 _LATEST = """
@@ -30,13 +32,16 @@ _LABELLED = """
 
 
 def arrange(
-    history: Spill, runs: Sequence[Run], labels: Spill | None, folder: Path, notify: Notify
+    history: Spill, orders: Sequence[FileOrder], labels: Spill | None, folder: Path, notify: Notify
 ) -> Iterator[pa.Table]:
+    """The history in time order, with the labels from a labels file if there is one."""
     import duckdb
 
     width = next(iter(history)).num_columns
+    # DuckDB spills beyond its limit, but a join needs more to work in than a sort, and so does each column.
+    megabytes = (320 if labels else 128) + width // 4
     config: dict[str, str | bool | int | float | list[str]] = {
-        "memory_limit": f"{(320 if labels else 128) + width // 4}MB",
+        "memory_limit": f"{megabytes}MB",
         "temp_directory": str(folder / "sort"),
         "threads": 1,
         # It takes a stream for a tiny table, and would build the join's hash table on the whole history.
@@ -45,9 +50,9 @@ def arrange(
     }
     # In a file written newest first, the lower of two rows with one time is the earlier.
     mirrors = "".join(
-        f"WHEN row BETWEEN {run.first_row} AND {run.last_row} THEN {run.first_row + run.last_row} - row "
-        for run in runs
-        if run.falls and not run.rises
+        f"WHEN row BETWEEN {order.first_row} AND {order.last_row} THEN {order.first_row + order.last_row} - row "
+        for order in orders
+        if order.falls and not order.rises
     )
     tie = f"CASE {mirrors} ELSE row END" if mirrors else "row"
     try:
@@ -59,7 +64,7 @@ def arrange(
                 _report_unknown(notify, *database.execute(_UNKNOWN).fetchall()[0])
             database.register("history", history.batches())
             query = f"SELECT * FROM ({_LABELLED if labels else 'FROM history'}) ORDER BY time, {tie}"
-            yield from map(pa.table, database.sql(query).to_arrow_reader(8192))
+            yield from map(pa.table, database.sql(query).to_arrow_reader(_BATCH_ROWS))
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
         cause = str(error).splitlines()[0]
         raise UserError(f"Cannot sort the history ({cause}); point TMPDIR at a larger disk") from None

@@ -12,15 +12,16 @@ import pyarrow as pa
 from stream_icll.errors import UserError
 from stream_icll.files.rejects import Reject, quoted
 from stream_icll.schema.cells import spell_column
+from stream_icll.schema.numbers import is_numeric, plain_numbers
 
-MAX_COLUMNS = 2_000
+MAX_FILE_COLUMNS = 2_000  # twice what the detector uses, which leaves room for ignored ones
 HEAD_ROWS = 100  # the header is looked for among these
 _INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
 @dataclass
-class Block:
-    """Consecutive rows of one file, and those among them that were unusable."""
+class FileBlock:
+    """Consecutive rows of one file, with the line of each, and the lines among them that were set aside."""
 
     file: str
     columns: dict[str, pa.Array]
@@ -35,15 +36,20 @@ class Block:
         return self.columns[name] if name in self.columns else pa.nulls(len(self), pa.string())
 
     def text(self, name: str) -> pa.Array:
+        """Each cell's spelling, or null if it is missing."""
         if name not in self._text:
             self._text[name] = spell_column(self.column(name))
         return self._text[name]
 
     def value(self, name: str) -> pa.Array:
-        """Tidy text, unless the format has typed the column itself."""
+        """Spelled text, unless the format has typed the column itself."""
         return self.text(name) if pa.types.is_string(self.column(name).type) else self.column(name)
 
     def filled(self, name: str) -> np.ndarray:
+        column = self.column(name)
+        numbers = plain_numbers(column) if is_numeric(column) else None
+        if numbers is not None:
+            return ~np.isnan(numbers)
         return self.text(name).is_valid().to_numpy(zero_copy_only=False)
 
     def where(self, row: int) -> str:
@@ -56,17 +62,17 @@ class Block:
         usable[list(reasons)] = False
         return usable
 
-    def keep(self, rows: np.ndarray) -> "Block":
+    def keep(self, rows: np.ndarray) -> "FileBlock":
         if rows.all():
             return self
         columns = {name: column.filter(rows) for name, column in self.columns.items()}
-        return Block(self.file, columns, self.lines[rows], self.rejects)
+        return FileBlock(self.file, columns, self.lines[rows], self.rejects)
 
-    def head(self, rows: int) -> "Block":
+    def head(self, rows: int) -> "FileBlock":
         columns = {name: column[:rows] for name, column in self.columns.items()}
-        return Block(self.file, columns, self.lines[:rows])
+        return FileBlock(self.file, columns, self.lines[:rows])
 
-    def without_empty_rows(self) -> "Block":
+    def without_empty_rows(self) -> "FileBlock":
         filled = np.zeros(len(self), bool)
         for name in self.columns:
             if filled.all():
@@ -98,5 +104,5 @@ def column_names(file: str, header: Sequence[str]) -> dict[str, int]:
 
 
 def check_width(file: str, columns: int) -> None:
-    if columns > MAX_COLUMNS:
-        raise UserError(f"{file} has over {MAX_COLUMNS:,} columns; export fewer")
+    if columns > MAX_FILE_COLUMNS:
+        raise UserError(f"{file} has over {MAX_FILE_COLUMNS:,} columns; export fewer")

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from stream_icll.files.blocks import HEAD_ROWS, Block, column_names, find_header
+from stream_icll.files.blocks import HEAD_ROWS, FileBlock, column_names, find_header
 from stream_icll.files.rejects import Reject
 from stream_icll.files.text import read_line, read_piece
 from stream_icll.schema.cells import MISSING
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class DelimitedFile:
-    """Finds the dialect and the header in its first piece of text, and then yields blocks."""
+    """Works out a file's delimiter, quote and header from its first piece, and then yields its blocks."""
 
     def __init__(self, file: str, piece: str, stream: TextIO) -> None:
         self.file = file
@@ -31,22 +31,26 @@ class DelimitedFile:
         dialects = [(delimiter, quote) for quote in "\"'" for delimiter in "\t;|,"]
         self.delimiter, self.quote = max(dialects, key=lambda dialect: _regularity(head, *dialect))
         reader = _reader(head, self.delimiter, self.quote)
-        rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
+        rows = []
+        last_lines = []
+        for row in reader:
+            rows.append(row)
+            last_lines.append(reader.line_num)
         at = find_header(rows)
         self.names = column_names(file, rows[at])
         self.width = _width(rows[at], [row for row in rows[at + 1 :] if row])
-        self.line = ends[at]  # the last one read
+        self.line = last_lines[at]  # the last one read
         self.piece = piece[sum(map(len, head[: self.line])) :]
-        self.unread = ""
+        self.unread = ""  # lines past the piece that were fetched in search of a closing quote
 
-    def __iter__(self) -> Iterator[Block]:
+    def __iter__(self) -> Iterator[FileBlock]:
         while self.piece:
             block = self._regular_block()
             yield self._irregular_block() if block is None else block
             self.piece = self.unread + read_piece(self.file, self.stream, self.width)
             self.unread = ""
 
-    def _regular_block(self) -> Block | None:
+    def _regular_block(self) -> FileBlock | None:
         """Arrow is quick but does not count lines, so it gets the pieces in which each line is one row."""
         data = self.piece.encode()
         codes = np.frombuffer(data, np.uint8)
@@ -64,7 +68,7 @@ class DelimitedFile:
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(positions, pa.string()),
-                    null_values=sorted(MISSING),
+                    null_values=list(MISSING),
                     strings_can_be_null=True,
                     check_utf8=False,
                 ),
@@ -75,15 +79,15 @@ class DelimitedFile:
             return None
         lines = self.line + 1 + np.arange(len(table))
         self.line += len(table)
-        return Block(self.file, {name: table[at].chunk(0) for name, at in self.names.items()}, lines)
+        return FileBlock(self.file, {name: table[at].chunk(0) for name, at in self.names.items()}, lines)
 
-    def _irregular_block(self) -> Block:
+    def _irregular_block(self) -> FileBlock:
         texts = list(io.StringIO(self.piece))
-        at = 0
-        count = len(texts)
+        count = len(texts)  # before `_record` adds any
         rows = []
         lines = []
         rejects = []
+        at = 0
         while at < count:
             row, used = self._record(texts, at)
             line = self.line + at + 1
@@ -100,7 +104,7 @@ class DelimitedFile:
         self.line += at
         self.unread = "".join(texts[at:])
         columns = {name: pa.array([row[at] for row in rows], pa.string()) for name, at in self.names.items()}
-        return Block(self.file, columns, np.array(lines, np.int64), rejects)
+        return FileBlock(self.file, columns, np.array(lines, np.int64), rejects)
 
     def _record(self, texts: list[str], at: int) -> tuple[list[str] | None, int]:
         """The row that starts at a line, and its number of lines. A stray quote spoils only its own line."""
@@ -129,7 +133,7 @@ def _regularity(head: list[str], delimiter: str, quote: str) -> tuple[int, int]:
     """How many rows have the usual number of fields, and that number."""
     widths = Counter(len(row) for row in _reader(head, delimiter, quote) if row)
     width, count = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
-    return (count, width) if width > 1 else (0, delimiter == ",")
+    return (count, width) if width > 1 else (0, int(delimiter == ","))
 
 
 def _width(header: list[str], rows: list[list[str]]) -> int:

@@ -18,31 +18,28 @@ import numpy as np
 import pyarrow as pa
 
 from stream_icll.errors import UserError
-from stream_icll.files.blocks import (
-    HEAD_ROWS,
-    Block,
-    check_width,
-    column_names,
-    find_header,
-)
+from stream_icll.files.blocks import HEAD_ROWS, FileBlock, check_width, column_names, find_header
 from stream_icll.files.delimited import DelimitedFile
 from stream_icll.files.rejects import Notify, Reject, quoted
 from stream_icll.files.text import not_text, open_text, read_piece
-from stream_icll.schema.cells import flatten, spell, to_column
+from stream_icll.schema.cells import flatten, to_column
 
-BLOCK_CELLS = 300_000
+BLOCK_CELLS = 300_000  # about as many as in a piece of CSV, so that memory does not depend on the format
 MAX_EXPANSION = 200  # transactions compress about tenfold
+SMALL_ARCHIVE = 10 << 20  # unpacked; harmless however well it compresses
 MAX_WORKBOOK = 500 << 20  # unpacked; a sheet cannot be streamed
 _DATA_SUFFIXES = {".csv", ".tsv", ".psv", ".gz", ".parquet", ".jsonl", ".ndjson", ".xlsx"}
 
 
-def read_blocks(paths: Sequence[Path], encoding: str, notify: Notify) -> Iterator[Block]:
+def read_blocks(paths: Sequence[Path], encoding: str, notify: Notify) -> Iterator[FileBlock]:
     for path in paths:
         for block in _read(str(path), path, encoding, notify):
             yield block.without_empty_rows()
 
 
-def _read(file: str, path: Path, encoding: str, notify: Notify, *, packed: bool = False) -> Iterator[Block]:
+def _read(
+    file: str, path: Path, encoding: str, notify: Notify, *, packed: bool = False
+) -> Iterator[FileBlock]:
     try:
         if path.exists() and not path.is_file():
             raise UserError(f"{file} is a directory or a pipe; name the files to read")
@@ -62,7 +59,7 @@ def _read(file: str, path: Path, encoding: str, notify: Notify, *, packed: bool 
         raise UserError(f"Cannot read {file}: {cause}") from None
 
 
-def _text(file: str, stream: TextIO, encoding: str) -> Iterator[Block]:
+def _text(file: str, stream: TextIO, encoding: str) -> Iterator[FileBlock]:
     piece = read_piece(file, stream)
     start = piece[:1000].lstrip()
     if not piece.strip():
@@ -75,7 +72,7 @@ def _text(file: str, stream: TextIO, encoding: str) -> Iterator[Block]:
     yield from _json_lines(file, piece, stream) if is_json else DelimitedFile(file, piece, stream)
 
 
-def _json_lines(file: str, piece: str, stream: TextIO) -> Iterator[Block]:
+def _json_lines(file: str, piece: str, stream: TextIO) -> Iterator[FileBlock]:
     line = 0
     while piece:
         records = []
@@ -94,15 +91,16 @@ def _json_lines(file: str, piece: str, stream: TextIO) -> Iterator[Block]:
             name: to_column([record.get(keys[at]) for record in records])
             for name, at in column_names(file, keys).items()
         }
-        yield Block(file, columns, np.array(lines, np.int64), rejects)
+        yield FileBlock(file, columns, np.array(lines, np.int64), rejects)
         piece = read_piece(file, stream)
 
 
-def _parquet(file: str, path: Path) -> Iterator[Block]:
+def _parquet(file: str, path: Path) -> Iterator[FileBlock]:
     import pyarrow.parquet
 
     with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as source:
-        check_width(file, width := source.metadata.num_columns)
+        width = source.metadata.num_columns
+        check_width(file, width)
         row = 1
         for batch in source.iter_batches(BLOCK_CELLS // max(width, 1), use_threads=False):
             table = pa.table(batch)
@@ -110,7 +108,7 @@ def _parquet(file: str, path: Path) -> Iterator[Block]:
                 table = table.flatten()
             names = column_names(file, table.column_names)
             columns = {name: _decoded(table[at].combine_chunks()) for name, at in names.items()}
-            yield Block(file, columns, row + np.arange(len(table)))
+            yield FileBlock(file, columns, row + np.arange(len(table)))
             row += len(table)
 
 
@@ -119,10 +117,10 @@ def _decoded(column: pa.Array) -> pa.Array:
     return column.cast(pa.string()) if column.type in (pa.large_string(), pa.string_view()) else column
 
 
-def _zip(file: str, path: Path, encoding: str, notify: Notify, *, packed: bool) -> Iterator[Block]:
+def _zip(file: str, path: Path, encoding: str, notify: Notify, *, packed: bool) -> Iterator[FileBlock]:
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
-        if size > max(MAX_EXPANSION * path.stat().st_size, 10 << 20):
+        if size > max(MAX_EXPANSION * path.stat().st_size, SMALL_ARCHIVE):
             raise UserError(f"{file} unpacks to over {MAX_EXPANSION} times its size; unpack it yourself")
         if "xl/workbook.xml" in archive.namelist():
             if size > MAX_WORKBOOK:
@@ -152,7 +150,7 @@ def _members(file: str, archive: zipfile.ZipFile, notify: Notify) -> list[str]:
     return data
 
 
-def _workbook(file: str, path: Path, notify: Notify) -> Iterator[Block]:
+def _workbook(file: str, path: Path, notify: Notify) -> Iterator[FileBlock]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -166,10 +164,7 @@ def _workbook(file: str, path: Path, notify: Notify) -> Iterator[Block]:
     sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
     if len(sheets) > 1:
         notify(f"Reading only {quoted(sheet.name)}, the largest of {len(sheets)} sheets in {file}")
-    head = [
-        [cell if isinstance(cell, str) else spell(cell) for cell in row]
-        for row in islice(sheet.iter_rows(), HEAD_ROWS)
-    ]
+    head = [[str(cell) for cell in row] for row in islice(sheet.iter_rows(), HEAD_ROWS)]
     line = find_header(head) + 1
     names = column_names(file, head[line - 1])
     rest = islice(sheet.iter_rows(), line, None)
@@ -178,5 +173,5 @@ def _workbook(file: str, path: Path, notify: Notify) -> Iterator[Block]:
             name: to_column([None if row[at] == "" else row[at] for row in rows])
             for name, at in names.items()
         }
-        yield Block(file, columns, line + 1 + np.arange(len(rows)))
+        yield FileBlock(file, columns, line + 1 + np.arange(len(rows)))
         line += len(rows)

@@ -12,12 +12,15 @@ import pyarrow.compute as pc
 from stream_icll.durations import DAY
 from stream_icll.errors import UserError
 from stream_icll.files import roles as infer
-from stream_icll.files.blocks import Block
+from stream_icll.files.blocks import FileBlock
 from stream_icll.files.formats import read_blocks
 from stream_icll.files.rejects import Notify, Reject, Rejects, listed, quoted
 from stream_icll.files.times import read_times, settle_day_order, why_unreadable
 from stream_icll.schema.outcomes import UNREADABLE, label_word, parse_labels
 from stream_icll.settings import FileSettings, Roles
+
+_REMEMBERED_VALUES = 100  # of a block; enough to show that a column is no label
+_IMPLAUSIBLE_DELAY = 20 * 365 * DAY  # as between an epoch and a count from the start of the file
 
 
 class LabelColumn:
@@ -26,22 +29,25 @@ class LabelColumn:
     def __init__(self, name: str, fraud_value: str | None) -> None:
         self.name = name
         self.fraud_value = fraud_value
-        self.seen: dict[str, str] = {}
+        self.seen: dict[str, str] = {}  # each value, and how it was first written
 
-    def read(self, block: Block) -> np.ndarray:
+    def read(self, block: FileBlock) -> np.ndarray:
         text = block.text(self.name)
         labels = parse_labels(text, self.fraud_value)
-        cells = text.drop_null().unique()[:100].to_pylist()
+        cells = text.drop_null().unique()[:_REMEMBERED_VALUES].to_pylist()
         for cell in cells:
             self.seen.setdefault(label_word(cell), cell)
         if self.fraud_value is None:
-            if (unreadable := labels == UNREADABLE).any():
+            unreadable = labels == UNREADABLE
+            if unreadable.any():
                 raise self._error(block, int(unreadable.argmax()))
-        elif len(others := [word for word in self.seen if word != label_word(self.fraud_value)]) > 1:
-            raise self._error(block, pc.index(text, self.seen[others[1]]).as_py())
+        else:
+            others = [word for word in self.seen if word != label_word(self.fraud_value)]
+            if len(others) > 1:
+                raise self._error(block, pc.index(text, self.seen[others[1]]).as_py())
         return labels
 
-    def _error(self, block: Block, row: int) -> UserError:
+    def _error(self, block: FileBlock, row: int) -> UserError:
         if len(self.seen) > 2:
             fix = "keep one value for fraud and one for legitimate, and leave the rest blank"
         elif self.fraud_value is None:
@@ -72,7 +78,7 @@ class LabelTally:
         self.legitimate += int(np.count_nonzero(fraud == 0))
         self.timed += int(np.count_nonzero(~np.isnan(delay)))
         self.early += int(np.count_nonzero(delay < 0))
-        self.decades_off += int(np.count_nonzero(np.abs(delay) > 20 * 365 * DAY))
+        self.decades_off += int(np.count_nonzero(np.abs(delay) > _IMPLAUSIBLE_DELAY))
         return table
 
     def report(self, roles: Roles, notify: Notify) -> None:
@@ -91,14 +97,14 @@ def read_labels_file(
 ) -> Iterator[pa.Table]:
     """Tables of id, fraud, known and position, which is the label's place in the file."""
     again = partial(read_blocks, [path], settings.encoding, lambda _: None)
-    if (sample := next(filter(len, again()), None)) is None:
+    sample = next(filter(len, again()), None)
+    if sample is None:
         raise UserError(f"{path} holds no labels under a header; list at least one id")
     first, *others = sample.columns
     if not others and first != roles.id and any(map(str.isdigit, first)):
         # A bare list: what was taken for the header is its first id.
         id_ = first
-        label = None
-        time = None
+        label = time = None
         yield pa.table({"id": [first], "fraud": np.ones(1, np.int8), "known": [np.nan], "position": [-1]})
     else:
         id_, label, time = _columns(sample, roles, settings.label_time)
@@ -126,7 +132,8 @@ def read_labels_file(
     set_aside += rejects
 
 
-def _columns(sample: Block, roles: Roles, label_time: str | None) -> tuple[str, str | None, str | None]:
+def _columns(sample: FileBlock, roles: Roles, label_time: str | None) -> tuple[str, str | None, str | None]:
+    """The names of a labels file's id, label and time."""
     free = list(sample.columns)
 
     def pick(role: str, own: str | None, candidates: list[str]) -> str | None:
@@ -139,7 +146,8 @@ def _columns(sample: Block, roles: Roles, label_time: str | None) -> tuple[str, 
             free.remove(found[0])
         return found[0] if found else None
 
-    if not (id_ := pick("id", roles.id, infer.named(infer.ID, free))):
+    id_ = pick("id", roles.id, infer.named(infer.ID, free))
+    if not id_:
         raise UserError(
             f"{sample.file} has no id column among {listed(free)}; its header needs {roles.id or 'id'!r}"
         )
@@ -152,7 +160,7 @@ def _columns(sample: Block, roles: Roles, label_time: str | None) -> tuple[str, 
     return id_, label, time
 
 
-def _is_two_valued(sample: Block, name: str, roles: Roles) -> bool:
+def _is_two_valued(sample: FileBlock, name: str, roles: Roles) -> bool:
     labels = parse_labels(sample.text(name), None)
     if (labels >= 0).mean() > 0.5 or infer.named(r".*\b(status|outcome|result|verdict|decision)", [name]):
         return True

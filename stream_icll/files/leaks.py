@@ -6,6 +6,7 @@ sample of the later ones. The rare rule that does well there is then judged on a
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,57 +16,42 @@ from stream_icll.errors import UserError
 from stream_icll.files.rejects import quoted
 from stream_icll.schema.history import Chunk
 
-BAR = 0.98  # of precision and recall both, which no honest column reaches alone
-SAMPLE_BAR = 0.9  # lower, so that chance in the sample hides no leak
-HELD_OUT = 30  # rows of each class at least; fewer can be matched by luck
-SAMPLE = 3_000  # rows of each class
+BAR = 0.98  # precision and recall; no honest column comes near it alone
+SAMPLE_BAR = 0.9  # lower, so that the noise of a sample lets no leak through
+HELD_OUT = 30  # frauds; on fewer, an honest column could be perfect by luck
+SAMPLE = 3_000  # rows of each class, which put a rate within about 0.01
 
 Rule = Callable[[pa.ChunkedArray], np.ndarray]
+
+
+class _Rows(NamedTuple):
+    """Some rows of the history, with masks of the frauds and of the later, held-out rows."""
+
+    table: pa.Table
+    fraud: np.ndarray
+    held_out: np.ndarray
 
 
 def check_leaks(
     chunks: Callable[[], Iterator[Chunk]], names: Sequence[str], rows: int, frauds: int, legitimate: int
 ) -> None:
+    """Raise if one of the named columns gives the label away."""
     # Where only frauds are labelled, the other rows stand for the legitimate ones.
     clean = 0 if legitimate else -1
     totals = {1: frauds, clean: legitimate or rows - frauds}
     if not names or min(totals.values()) <= HELD_OUT:
         return
-
-    def rows_of(most: int) -> Iterator[tuple[pa.Table, np.ndarray, np.ndarray]]:
-        """About `most` evenly spread rows of each class, with masks of the frauds and the held-out."""
-        passed = dict.fromkeys(totals, 0)
-        for chunk in chunks():
-            for label, total in totals.items():
-                found = np.flatnonzero(chunk.fraud == label)
-                step = max(total // most, 1)
-                picked = np.arange(-passed[label] % step, len(found), step)
-                held = passed[label] + picked >= total - max(total // 2, HELD_OUT)
-                yield chunk.table.take(found[picked]), np.full(len(picked), label == 1), held
-                passed[label] += len(found)
-
-    tables, *flags = zip(*rows_of(SAMPLE), strict=True)
-    sample = pa.concat_tables(tables).combine_chunks()
-    fraud, held = map(np.concatenate, flags)
-    earlier = sample.filter(~held)
-    later = sample.filter(held)
-    suspects = [
-        (name, rule)
-        for name in names
-        for rule in _rules(earlier[name], fraud[~held])
-        if min(_precision_and_recall(_tally(rule(later[name]), fraud[held]))) >= SAMPLE_BAR
-    ]
+    suspects = _suspects(list(_spread(chunks(), totals, SAMPLE)), names)
     if not suspects:
         return
-    tallies = sum(
-        np.array([_tally(rule(table[name])[held], fraud[held]) for name, rule in suspects])
-        for table, fraud, held in rows_of(rows)
-    )
-    leaks = {
-        name: scores
-        for (name, _), tally in zip(suspects, np.asarray(tallies), strict=True)
-        if min(scores := _precision_and_recall(tally)) >= BAR
-    }
+    tallies = np.zeros((len(suspects), 3), np.int64)
+    for table, fraud, held_out in _spread(chunks(), totals, rows):
+        tallies += [_tally(rule(table[name])[held_out], fraud[held_out]) for name, rule in suspects]
+    leaks = {}
+    for (name, _), tally in zip(suspects, tallies, strict=True):
+        scores = _precision_and_recall(tally)
+        if min(scores) >= BAR:
+            leaks[name] = scores
     if leaks:
         name, *others = leaks
         precision, recall = leaks[name]
@@ -75,6 +61,34 @@ def check_leaks(
             f"at {precision:.0%} precision.{also}\nLeave it out with --ignore {shlex.quote(name)} or, if it "
             f"is really known when a transaction is scored, pass --keep {shlex.quote(name)}"
         )
+
+
+def _spread(chunks: Iterator[Chunk], totals: dict[int, int], most: int) -> Iterator[_Rows]:
+    """About `most` evenly spread rows of each class. `totals` counts each class's rows."""
+    passed = dict.fromkeys(totals, 0)
+    for chunk in chunks:
+        for label, total in totals.items():
+            found = np.flatnonzero(chunk.fraud == label)
+            step = max(total // most, 1)
+            picked = np.arange(-passed[label] % step, len(found), step)
+            held_out = passed[label] + picked >= total - max(total // 2, HELD_OUT)
+            yield _Rows(chunk.table.take(found[picked]), np.full(len(picked), label == 1), held_out)
+            passed[label] += len(found)
+
+
+def _suspects(sample: list[_Rows], names: Sequence[str]) -> list[tuple[str, Rule]]:
+    """The rules that, fitted to the sample's earlier rows, do well on its later ones."""
+    table = pa.concat_tables([part.table for part in sample]).combine_chunks()
+    fraud = np.concatenate([part.fraud for part in sample])
+    held_out = np.concatenate([part.held_out for part in sample])
+    earlier = table.filter(~held_out)
+    later = table.filter(held_out)
+    return [
+        (name, rule)
+        for name in names
+        for rule in _rules(earlier[name], fraud[~held_out])
+        if min(_precision_and_recall(_tally(rule(later[name]), fraud[held_out]))) >= SAMPLE_BAR
+    ]
 
 
 def _rules(column: pa.ChunkedArray, fraud: np.ndarray) -> Iterator[Rule]:

@@ -15,27 +15,27 @@ from tqdm import tqdm
 
 from stream_icll.errors import UserError
 from stream_icll.files.arrange import arrange
-from stream_icll.files.blocks import Block
+from stream_icll.files.blocks import FileBlock
 from stream_icll.files.formats import read_blocks
-from stream_icll.files.intake import OWN, Intake
 from stream_icll.files.labels import LabelTally, read_labels_file
 from stream_icll.files.leaks import check_leaks
-from stream_icll.files.numbers import settle_all
+from stream_icll.files.loader import FIXED_COLUMNS, RowLoader
 from stream_icll.files.rejects import Notify, Reject, Rejects, listed
 from stream_icll.files.roles import complete_roles, find_column
 from stream_icll.files.spill import Spill, regroup
+from stream_icll.files.survey import settle_all
 from stream_icll.files.times import settle_day_order, settle_numbers
 from stream_icll.schema.history import Chunk
 from stream_icll.settings import FileSettings, Roles
 
-CHUNK_ROWS = 65_536
-CHUNK_CELLS = 2_500_000
-SAMPLE_ROWS = 5_000
+CHUNK_ROWS = 65_536  # enough that the fixed cost of a chunk does not show
+CHUNK_CELLS = 2_500_000  # 20 MB of floats, so a wide file gets shorter chunks
+SAMPLE_ROWS = 5_000  # enough to infer the roles from, and quick
 
 
 @dataclass
 class FileHistory:
-    """A `History` that has been read, checked and sorted into a temporary file."""
+    """A `History` read from files, and what was counted on the way. It lasts as long as `open_history`."""
 
     paths: Sequence[Path]
     roles: Roles
@@ -43,7 +43,7 @@ class FileHistory:
     rows: int
     frauds: int
     legitimate: int
-    span: float
+    span: float  # seconds from the first transaction to the last
     dated: bool
     set_aside: list[Reject]
     _keep: Sequence[str]
@@ -51,6 +51,7 @@ class FileHistory:
 
     @cached_property
     def digest(self) -> str:
+        """A short hash of the files' bytes."""
         content = xxhash.xxh3_64()
         for path in self.paths:
             with path.open("rb") as file:
@@ -66,7 +67,7 @@ class FileHistory:
     def chunks(self) -> Iterator[Chunk]:
         for table in self._spill:
             time, fraud, known = (table[name].to_numpy().copy() for name in ("time", "fraud", "known"))
-            features = table.drop_columns(list(OWN)).rename_columns(self.columns)
+            features = table.drop_columns(list(FIXED_COLUMNS)).rename_columns(self.columns)
             yield Chunk(table["id"].chunk(0), time, features, fraud, known)
 
     def leak(self) -> None:
@@ -109,33 +110,35 @@ def _load(
         names = [roles.time[0], *filter(None, [label_time])]
         roles = replace(roles, time_format=settle_day_order(names, sample, again, notify))
 
-    intake = Intake(roles, label_time, settings, notify)
-    raw = Spill(folder / "raw", intake.read(_with_progress(chain(head, blocks))))
-    intake.rejects.report(intake.kept, notify)
-    settle_all(intake.surveys.values())
+    loader = RowLoader(roles, settings, label_time, notify)
+    raw = Spill(folder / "raw", loader.read(_with_progress(chain(head, blocks))))
+    loader.rejects.report(loader.kept, notify)
+    settle_all(loader.surveys.values())
 
-    set_aside = list(intake.rejects)
+    set_aside = list(loader.rejects)
     labels = None
-    if path := settings.labels_file:
-        labels = Spill(folder / "labels", read_labels_file(path, roles, settings, set_aside, notify))
-    tables: Iterator[pa.Table] = map(intake.finish, raw.drain())
-    if not intake.in_order:
+    if settings.labels_file:
+        labels = Spill(
+            folder / "labels", read_labels_file(settings.labels_file, roles, settings, set_aside, notify)
+        )
+    tables: Iterator[pa.Table] = map(loader.finish, raw.drain())
+    if not loader.in_order:
         notify("Rows are not in time order, so they are sorted")
-    if labels or not intake.in_order:
-        tables = arrange(Spill(folder / "typed", tables), intake.runs, labels, folder, notify)
+    if labels or not loader.in_order:
+        tables = arrange(Spill(folder / "typed", tables), loader.orders, labels, folder, notify)
 
     tally = LabelTally()
-    chunk_rows = min(CHUNK_ROWS, CHUNK_CELLS // (len(intake.surveys) + 1))
+    chunk_rows = min(CHUNK_ROWS, CHUNK_CELLS // (len(loader.surveys) + 1))
     spill = Spill(folder / "history", map(tally.count, regroup(tables, chunk_rows)))
     tally.report(roles, notify)
     return FileHistory(
         paths=paths,
         roles=roles,
-        columns=list(intake.surveys),
-        rows=intake.kept,
+        columns=list(loader.surveys),
+        rows=loader.kept,
         frauds=tally.frauds,
         legitimate=tally.legitimate,
-        span=float(intake.latest - intake.earliest),
+        span=float(loader.latest - loader.earliest),
         dated=dated,
         set_aside=set_aside,
         _keep=keep,
@@ -143,7 +146,7 @@ def _load(
     )
 
 
-def _head(blocks: Iterator[Block], paths: Sequence[Path]) -> list[Block]:
+def _head(blocks: Iterator[FileBlock], paths: Sequence[Path]) -> list[FileBlock]:
     """The blocks up to the first that has rows."""
     head = []
     rejects = Rejects()
@@ -161,7 +164,7 @@ def _head(blocks: Iterator[Block], paths: Sequence[Path]) -> list[Block]:
     raise UserError(f"There are no transactions in {', '.join(map(str, paths))}")
 
 
-def _with_progress(blocks: Iterator[Block]) -> Iterator[Block]:
+def _with_progress(blocks: Iterator[FileBlock]) -> Iterator[FileBlock]:
     with tqdm(desc="Reading", unit=" rows", unit_scale=True, delay=2, leave=False, disable=None) as bar:
         for block in blocks:
             yield block

@@ -6,10 +6,9 @@ from typing import NamedTuple
 from stream_icll.errors import UserError
 
 Notify = Callable[[str], None]
-# Up to ten rows, or one in a thousand, are accidents.
-FEW = 10
-FEW_SHARE = 0.001
-MOST = 10_000  # beyond which the rest of the file is not worth reading
+FEW = 10  # rows; titles, totals and a cut-off end come to no more
+FEW_SHARE = 0.001  # of a long file; about the rate of fraud, so losing more could change the result
+MOST = 10_000  # each is kept and reported, so stop early
 
 
 class Reject(NamedTuple):
@@ -24,7 +23,7 @@ class Reject(NamedTuple):
 
 
 class Rejects(list[Reject]):
-    """The rows set aside. Too many mean that the file is being misread, and stop the reading."""
+    """The rows set aside so far. Too many of them stop the command."""
 
     def add(self, rejects: Iterable[Reject]) -> None:
         self.extend(sorted(rejects))

@@ -10,11 +10,14 @@ import numpy as np
 import pyarrow.compute as pc
 
 from stream_icll.errors import UserError
-from stream_icll.files.blocks import Block
+from stream_icll.files.blocks import FileBlock
 from stream_icll.files.rejects import Notify, listed, quoted
 from stream_icll.schema.cells import spell_column
 from stream_icll.schema.numbers import parse_amounts
 from stream_icll.settings import Roles
+
+_PROBED_CELLS = 200  # enough to tell what most of a column looks like
+_MATCHED_LENGTH = 80  # of a name; the patterns backtrack, and no role has a longer one
 
 # Each pattern matches a whole name, as `words` spells it.
 _OURS = r"(?:(?:transaction|trans|txn|tx|trx|payment|purchase|order|event) ?)?"
@@ -44,9 +47,10 @@ _DATE = (
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d(\d\d)?)([ T,]|$)"
 )
 _CLOCK = r"^\d\d?:\d\d"
+_PAST_MIDNIGHT = r"[ T](0?[1-9]|[12]\d|00?:(0[1-9]|[1-5]))"
 
 
-def complete_roles(given: Roles, sample: Block, reserved: Iterable[str], notify: Notify) -> Roles:
+def complete_roles(given: Roles, sample: FileBlock, reserved: Iterable[str], notify: Notify) -> Roles:
     """Fill in the roles that the flags left out. `reserved` columns have a role of their own already."""
     roles = _spelled_as_in(sample, given)
     flagged = [*roles.time, roles.label, roles.amount, roles.id]
@@ -65,18 +69,13 @@ def complete_roles(given: Roles, sample: Block, reserved: Iterable[str], notify:
         id=roles.id or only("--id", [name for name in named(ID, free) if _is_unique(sample, name)]),
         entity=roles.entity or tuple(named(_ENTITY, free)),
     )
-    inferred = [
-        f"--{role} {name if re.fullmatch(r'[A-Za-z0-9_.]+', name) else repr(name)}"
-        for role in ("id", "time", "label", "amount", "entity")
-        if (chosen := getattr(complete, role)) and not getattr(roles, role)
-        for name in ([chosen] if isinstance(chosen, str) else chosen)
-    ]
+    inferred = _inferred_flags(roles, complete)
     if inferred:
         notify(f"Inferred {' '.join(inferred)}")
     return complete
 
 
-def find_column(sample: Block, flag: str, name: str) -> str:
+def find_column(sample: FileBlock, flag: str, name: str) -> str:
     """The file's own spelling of a column that a flag names."""
     if name in sample.columns:
         return name
@@ -98,7 +97,7 @@ def words(name: str) -> str:
 
 
 def named(pattern: str, names: Iterable[str]) -> list[str]:
-    return [name for name in names if re.fullmatch(pattern, words(name)[:80])]
+    return [name for name in names if re.fullmatch(pattern, words(name)[:_MATCHED_LENGTH])]
 
 
 def only(flag: str, candidates: list[str]) -> str | None:
@@ -107,13 +106,25 @@ def only(flag: str, candidates: list[str]) -> str | None:
     return candidates[0] if candidates else None
 
 
-def holds_dates(sample: Block, name: str) -> bool:
+def holds_dates(sample: FileBlock, name: str) -> bool:
     return _mostly(sample, name, _DATE)
 
 
-def _spelled_as_in(sample: Block, roles: Roles) -> Roles:
+def _inferred_flags(given: Roles, complete: Roles) -> list[str]:
+    """The flags that would have said what was inferred."""
+    flags = []
+    for role in ("id", "time", "label", "amount", "entity"):
+        chosen = getattr(complete, role)
+        if chosen and not getattr(given, role):
+            for name in [chosen] if isinstance(chosen, str) else chosen:
+                flags.append(f"--{role} {name if re.fullmatch(r'[A-Za-z0-9_.]+', name) else repr(name)}")
+    return flags
+
+
+def _spelled_as_in(sample: FileBlock, roles: Roles) -> Roles:
     def one(role: str) -> str | None:
-        return None if (name := getattr(roles, role)) is None else find_column(sample, f"--{role}", name)
+        name = getattr(roles, role)
+        return None if name is None else find_column(sample, f"--{role}", name)
 
     def many(role: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(find_column(sample, f"--{role}", name) for name in getattr(roles, role)))
@@ -122,14 +133,15 @@ def _spelled_as_in(sample: Block, roles: Roles) -> Roles:
     return replace(roles, label=one("label"), amount=one("amount"), id=one("id"))
 
 
-def _time(sample: Block, free: list[str]) -> tuple[str, ...]:
+def _time(sample: FileBlock, free: list[str]) -> tuple[str, ...]:
     by_name = named(TIME, free)
     dates = [name for name in free if not named(_OTHER_TIME, [name]) and holds_dates(sample, name)]
     clocks = [name for name in by_name if _mostly(sample, name, _CLOCK)]
     parts = [name for part in ("year", "month", "day") for name in named(_OURS + part, free)]
     if len(parts) == 3 and not dates:
         for part in () if clocks else ("hour", "minute", "second"):
-            if not (found := named(_OURS + part, free)):
+            found = named(_OURS + part, free)
+            if not found:
                 break
             parts += found[:1]
         return (*parts, *clocks[:1])
@@ -137,12 +149,12 @@ def _time(sample: Block, free: list[str]) -> tuple[str, ...]:
     chosen = only(
         "--time", named_dates or [name for name in by_name if name not in clocks] or dates or clocks
     )
-    if chosen in dates and clocks and not _mostly(sample, chosen, r"[ T](0?[1-9]|[12]\d|00?:(0[1-9]|[1-5]))"):
+    if chosen in dates and clocks and not _mostly(sample, chosen, _PAST_MIDNIGHT):
         return (chosen, only("--time", clocks) or "")
     return (chosen,) if chosen else ()
 
 
-def _label(sample: Block, free: list[str]) -> str | None:
+def _label(sample: FileBlock, free: list[str]) -> str | None:
     by_name = named(LABEL, free)
     two_valued = [
         name
@@ -156,18 +168,18 @@ def _label(sample: Block, free: list[str]) -> str | None:
     )
 
 
-def _amount(sample: Block, free: list[str]) -> str | None:
+def _amount(sample: FileBlock, free: list[str]) -> str | None:
     alike = [
         name for name in named(_AMOUNT_LIKE, free) if np.isfinite(parse_amounts(sample.text(name), ".")).any()
     ]
     return only("--amount", named(_AMOUNT, free) or alike)
 
 
-def _is_unique(sample: Block, name: str) -> bool:
+def _is_unique(sample: FileBlock, name: str) -> bool:
     """Allows for the odd row that was exported twice."""
     return pc.count_distinct(sample.text(name)).as_py() >= 0.9 * len(sample) - 1
 
 
-def _mostly(sample: Block, name: str, pattern: str) -> bool:
-    cells = spell_column(sample.column(name)[:200]).to_pylist()
+def _mostly(sample: FileBlock, name: str, pattern: str) -> bool:
+    cells = spell_column(sample.column(name)[:_PROBED_CELLS]).to_pylist()
     return sum(1 for cell in cells if cell and re.search(pattern, cell)) > len(cells) / 2

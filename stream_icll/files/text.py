@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from stream_icll.errors import UserError
 
-PIECE = 2 << 20
-MAX_LINE = 1 << 20
+PIECE = 2 << 20  # characters; enough that Arrow's fixed costs do not show
+MAX_LINE = 1 << 20  # so that a file without line ends is not read into memory whole
 
 
 @contextmanager

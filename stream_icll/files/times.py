@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from stream_icll.errors import UserError
-from stream_icll.files.blocks import Block
+from stream_icll.files.blocks import FileBlock
 from stream_icll.files.rejects import Notify, quoted
 from stream_icll.files.roles import named
 from stream_icll.schema.numbers import parse_amounts
@@ -22,7 +22,7 @@ _DIGITS_DAY = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 _UNIT_NAMES = {"ms": r".*\b(ms|millis)", "h": r".*\bhours?", "d": r".*\bdays?"}
 
 
-def settle_numbers(roles: Roles, sample: Block, notify: Notify) -> tuple[Roles, bool]:
+def settle_numbers(roles: Roles, sample: FileBlock, notify: Notify) -> tuple[Roles, bool]:
     """Give numeric times their unit. Also says whether the times are calendar dates."""
     if not roles.time:
         notify("No time column: rows are taken in file order, one second apart (name one with --time)")
@@ -52,28 +52,20 @@ def settle_numbers(roles: Roles, sample: Block, notify: Notify) -> tuple[Roles, 
 
 def settle_day_order(
     names: Sequence[str],
-    sample: Block,
-    blocks: Callable[[], Iterator[Block]],
+    sample: FileBlock,
+    blocks: Callable[[], Iterator[FileBlock]],
     notify: Notify,
     otherwise: str | None = None,
 ) -> str | None:
     """The format of dates such as 2/3/2024, from the first ones that can be read in only one way."""
     if not any(pc.match_substring_regex(sample.text(name), _DAY_AND_MONTH).true_count for name in names):
         return otherwise
-    proofs: dict[str, tuple[str, str]] = {}
-    for block in blocks():
-        for name in names:
-            parts = pc.extract_regex(text := block.text(name), _DAY_AND_MONTH).flatten()
-            first, second = (part.cast("float64").to_numpy(zero_copy_only=False) for part in parts)
-            kinds = {"%d %m": (first > 12) & (second <= 12), "%m %d": (second > 12) & (first <= 12)}
-            for order, rows in {**kinds, "either": first >= 0}.items():
-                if rows.any():
-                    proofs.setdefault(order, (text[row := int(rows.argmax())].as_py(), block.where(row)))
-        if len(proofs) > 1:
-            break
+    proofs = _day_order_proofs(names, blocks())
     example, where = proofs.pop("either")
     if len(proofs) == 2:
-        day, month = (f"{quoted(cell)} ({where})" for cell, where in map(proofs.__getitem__, kinds))
+        shown = {order: f"{quoted(cell)} ({where})" for order, (cell, where) in proofs.items()}
+        day = shown["%d %m"]
+        month = shown["%m %d"]
         raise UserError(f"The day comes first in {day} but the month in {month}; write all dates one way")
     if not proofs and otherwise:
         return otherwise
@@ -87,15 +79,39 @@ def settle_day_order(
     return _format(example, order)
 
 
-def read_times(block: Block, names: Sequence[str], roles: Roles) -> np.ndarray:
+def _day_order_proofs(names: Sequence[str], blocks: Iterator[FileBlock]) -> dict[str, tuple[str, str]]:
+    """The first date that proves each order, and where it is. Under "either" is the first date of all."""
+    proofs: dict[str, tuple[str, str]] = {}
+    for block in blocks:
+        for name in names:
+            text = block.text(name)
+            parts = pc.extract_regex(text, _DAY_AND_MONTH).flatten()
+            first, second = (part.cast("float64").to_numpy(zero_copy_only=False) for part in parts)
+            fitting = {
+                "%d %m": (first > 12) & (second <= 12),
+                "%m %d": (second > 12) & (first <= 12),
+                "either": first >= 0,
+            }
+            for order, rows in fitting.items():
+                if rows.any():
+                    row = int(rows.argmax())
+                    proofs.setdefault(order, (text[row].as_py(), block.where(row)))
+        if len(proofs) > 1:
+            break
+    return proofs
+
+
+def read_times(block: FileBlock, names: Sequence[str], roles: Roles) -> np.ndarray:
+    """Each row's time in seconds, or NaN if it has none that can be used."""
     seconds = parse_times([block.value(name) for name in names], roles)
-    if roles.time and not roles.time_unit and len(names) == 1 and (early := seconds < EPOCH_FROM).any():
+    early = seconds < EPOCH_FROM
+    if roles.time and not roles.time_unit and len(names) == 1 and early.any():
         # Among dates, a small number is a stray cell rather than a moment in 1970.
         seconds[early & np.isfinite(parse_amounts(block.text(names[0])))] = np.nan
     return seconds
 
 
-def why_unreadable(block: Block, names: Sequence[str], row: int, roles: Roles) -> str:
+def why_unreadable(block: FileBlock, names: Sequence[str], row: int, roles: Roles) -> str:
     cells = [block.text(name)[row].as_py() for name in names]
     if None in cells:
         return f"no time in {quoted(names[cells.index(None)])}"

@@ -13,8 +13,8 @@ import fastavro
 
 from stream_icll.schema.payloads import Unreadable
 
-MAX_DECIMAL_BYTES = 128
-MAX_SCALE = 300
+MAX_DECIMAL_BYTES = 128  # about 308 digits, the range of a float; more would be slow to convert
+MAX_SCALE = 300  # likewise
 
 # fastavro's own logical types round decimals, respell UUIDs and refuse a record for one date out of range. Its
 # table of readers is shared by the whole process, so ours go under other names.

@@ -20,13 +20,13 @@ import msgspec
 from stream_icll.errors import BrokerError, UserError
 from stream_icll.schema.payloads import Fields, Framed, Unreadable, parse_json
 
-TIMEOUT = 10.0  # seconds
+TIMEOUT = 10.0  # seconds; a healthy registry answers in milliseconds, and the stream waits meanwhile
 REPLICATION_LAG = 3.0  # seconds for a new schema to reach the node that we ask
-MAX_REPLY_BYTES = 4_000_000
-MAX_REFERENCES = 100
-MAX_REFERENCE_DEPTH = 16
-MAX_CACHED = 1_000
-SCHEMA_NOT_FOUND = 40403
+MAX_REPLY_BYTES = 4_000_000  # a registry stores a schema in one Kafka record, of 1 MB by default
+MAX_REFERENCES = 100  # each costs a request, during which the stream waits
+MAX_REFERENCE_DEPTH = 16  # deeper than real schemas go, and far from Python's recursion limit
+MAX_CACHED = 1_000  # schemas; a topic has a handful, but stray bytes can name any number
+SCHEMA_NOT_FOUND = 40403  # the registry's own error code
 
 SchemaId = int | UUID
 Decode = Callable[[bytes], Any]

@@ -6,28 +6,32 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import repeat
 from threading import Event
-from typing import Any, Literal
+from typing import Any
 from zlib import crc32
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from stream_icll.durations import UNITS
 from stream_icll.kafka import Client, Sender
 from stream_icll.kafka.topics import ensure_topics
 from stream_icll.offline.timeline import Timeline
+from stream_icll.schema.cells import to_column
 from stream_icll.schema.history import Chunk, History
 from stream_icll.schema.times import parse_times
 from stream_icll.settings import KafkaSettings, Roles
 
 SLICE = 4_000  # transactions between waits for the broker, since its client has no back-pressure of its own
-TICK = 0.02  # seconds between sends, when paced
+TICK = 0.02  # seconds between sends, when paced: smooth to the eye, yet still in batches
 
 
 @dataclass
 class Replay:
-    """`roles` are those that `serve` will be given, which may be fewer than were inferred for the history."""
+    """Sends a history's transactions, and its labels when they fall due.
+
+    `roles` are those that `serve` will be given, which may be fewer than were inferred for the history. What only
+    the files could settle, a decimal mark or a day order, is settled in what is sent.
+    """
 
     history: History
     timeline: Timeline
@@ -50,8 +54,8 @@ class Replay:
                 yield from self._send_chunk(sender, chunk)
                 if self.stop.is_set():
                     return
-            while (known := self.timeline.next_known()) < np.inf and not self.stop.is_set():
-                self._send_labels(sender, self._wait_until(known))
+            while self.timeline.next_known() < np.inf and not self.stop.is_set():
+                self._send_labels(sender, self._wait_until(self.timeline.next_known()))
         finally:
             sender.close()
 
@@ -59,17 +63,22 @@ class Replay:
         ids = [self.id_prefix + each for each in chunk.ids.to_pylist()]
         self.timeline.schedule(chunk, np.array(ids, object))
         names = [*chunk.table.column_names, self.roles.id_field, self.roles.time_fields[0]]
-        owner = next((name for name in self.history.roles.entity if name in names), None)
+        key_column = next((name for name in self.history.roles.entity if name in names), None)
         end = 0
         while end < len(ids) and not self.stop.is_set():
             now = self._wait_until(min(chunk.time[end], self.timeline.next_known()))
             start = end
-            end = min(end + SLICE, int(np.searchsorted(chunk.time, now, "right")))
+            end = min(start + SLICE, int(np.searchsorted(chunk.time, now, "right")))
             columns = chunk.table[start:end].to_pydict()
-            rows = zip(*columns.values(), ids[start:end], self._times(chunk.time[start:end]), strict=True)
+            rows = zip(
+                *columns.values(), ids[start:end], self._exact_times(chunk.time[start:end]), strict=True
+            )
             messages = list(map(dict, map(zip, repeat(names), rows)))
             self._send(
-                sender, self.kafka.transactions_topic, columns[owner] if owner else ids[start:end], messages
+                sender,
+                self.kafka.transactions_topic,
+                columns[key_column] if key_column else ids[start:end],
+                messages,
             )
             self._send_labels(sender, min(now, chunk.time[min(end, len(ids) - 1)]))
             yield end - start
@@ -95,25 +104,41 @@ class Replay:
         partitions = [crc32(key) % count for key in encoded] if count > 1 else [0] * len(keys)
         sender.send(topic, zip(partitions, encoded, map(msgspec.json.encode, messages), strict=True))
 
+    @property
+    def _sends_dates(self) -> bool:
+        return self.history.dated and not self.roles.time_unit
+
+    def _exact_times(self, seconds: np.ndarray) -> list[Any]:
+        """Times that the service reads back to the last bit, since a transaction's digest includes its time."""
+        times = self._times(seconds)
+        if self._sends_dates and not (seconds % 1).any():
+            return times
+        wrong = np.flatnonzero(parse_times([to_column(times)], self.roles) != seconds)
+        if not len(wrong):
+            return times
+        # A date stops at microseconds, and a change of unit can round to a neighbouring float.
+        nearest = seconds[wrong] / UNITS[self.roles.time_unit or "s"]
+        for numbers in (np.nextafter(nearest, -np.inf), np.nextafter(nearest, np.inf), nearest):
+            exact = parse_times([to_column(numbers.tolist())], self.roles) == seconds[wrong]
+            for row, number in zip(wrong[exact].tolist(), numbers[exact].tolist(), strict=True):
+                times[row] = number
+        return times
+
     def _times(self, seconds: np.ndarray) -> list[Any]:
-        """As values that the service reads back to the last bit, or a replayed row would not be the same row."""
-        unit = self.roles.time_unit
-        if self.history.dated and not unit:
-            microseconds = (seconds * 1e6).round()
-            if (microseconds / 1e6 == seconds).all():
-                precision: Literal["s", "us"] = "us" if (seconds % 1).any() else "s"
-                return np.datetime_as_string(microseconds.astype("datetime64[us]"), precision, "UTC").tolist()
-        numbers = seconds / UNITS[unit or "s"]
-        read_back = parse_times([pa.array(numbers)], Roles(time_unit=unit or "s"))
-        numbers = np.where(
-            read_back == seconds, numbers, np.nextafter(numbers, np.copysign(np.inf, seconds - read_back))
-        )
+        """As ISO 8601 dates, or as numbers in the service's unit."""
+        if self._sends_dates:
+            whole = not (seconds % 1).any()
+            instants = (seconds * 1e6).round().astype("datetime64[us]")
+            return np.datetime_as_string(instants, "s" if whole else "us", "UTC").tolist()
+        numbers = seconds / UNITS[self.roles.time_unit or "s"]
         return (numbers if (numbers % 1).any() else numbers.astype(np.int64)).tolist()
 
     def _wait_until(self, moment: float) -> float:
         """Wait until the stream has reached this time. Returns how far it has got."""
         if self.speed is None:
             return np.inf
-        self._origin = began, first = self._origin or (time.monotonic(), moment)
+        if self._origin is None:
+            self._origin = (time.monotonic(), moment)
+        began, first = self._origin
         self.stop.wait(max(TICK, began + (moment - first) / self.speed - time.monotonic()))
         return max(moment, first + (time.monotonic() - began) * self.speed)

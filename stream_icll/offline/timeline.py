@@ -12,7 +12,7 @@ from stream_icll.settings import FileSettings
 
 
 @dataclass
-class Reports(Columns):
+class DelayedLabels(Columns):
     """Labels, in the order in which they become known."""
 
     subject: np.ndarray  # whatever the caller knows a transaction by
@@ -24,6 +24,7 @@ def label_delay(settings: FileSettings, span: float, notify: Callable[[str], Non
     """The shortest and longest delay of labels that have no time of their own."""
     if settings.label_delay:
         return settings.label_delay
+    # A delay of over a tenth of the history would leave too little of it to judge.
     delay = next((delay for delay in (7 * DAY, DAY, HOUR, MINUTE) if delay <= span / 10), 0.0)
     which = "without a time of their own " if settings.label_time or settings.labels_file else ""
     notify(
@@ -33,24 +34,23 @@ def label_delay(settings: FileSettings, span: float, notify: Callable[[str], Non
 
 
 class Timeline:
-    """Holds labels back until their time. One without a time of its own gets a delay drawn from `delay`."""
+    """Holds each label back until its own time or, without one, for a random `delay` between two bounds."""
 
     def __init__(self, delay: tuple[float, float], only_fraud: bool = False, seed: int = 0) -> None:
         self.delay = delay
-        self._told = 1 if only_fraud else 0
+        self._only_fraud = only_fraud
         self._rng = np.random.default_rng(seed)
-        self._coming = Reports.empty()
+        self._coming = DelayedLabels.empty()
 
     def schedule(self, chunk: Chunk, subjects: np.ndarray) -> None:
         """Queue a chunk's labels."""
         delayed = chunk.time + self._rng.uniform(*self.delay, len(chunk.time))
         known = np.where(np.isnan(chunk.known), delayed, np.maximum(chunk.known, chunk.time))
-        coming = Reports.concat(
-            [self._coming, Reports(subjects, known, chunk.fraud)[chunk.fraud >= self._told]]
-        )
+        reported = chunk.fraud == 1 if self._only_fraud else chunk.fraud >= 0
+        coming = DelayedLabels.concat([self._coming, DelayedLabels(subjects, known, chunk.fraud)[reported]])
         self._coming = coming[np.argsort(coming.known, kind="stable")]
 
-    def due(self, before: float) -> Reports:
+    def due(self, before: float) -> DelayedLabels:
         """Take the labels that become known before this time."""
         count = np.searchsorted(self._coming.known, before)
         due = self._coming[:count]
@@ -58,4 +58,5 @@ class Timeline:
         return due
 
     def next_known(self) -> float:
+        """When the next label becomes known; infinity if none is waiting."""
         return self._coming.known[0] if len(self._coming) else np.inf

@@ -11,12 +11,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_NO_VALUE = ["", "?", "-", "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NaT", "null", "NULL", "None", "\\N"]
+_MISSING_WORDS = [
+    "",
+    "?",
+    "-",
+    "NA",
+    "N/A",
+    "n/a",
+    "<NA>",
+    "NaN",
+    "nan",
+    "NaT",
+    "null",
+    "NULL",
+    "None",
+    "\\N",
+]
 _SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"]
-MISSING = frozenset(_NO_VALUE + _SPREADSHEET_ERRORS)
+MISSING = frozenset(_MISSING_WORDS + _SPREADSHEET_ERRORS)
 FEW_CELLS = 64  # up to this many, Python is quicker than setting up Arrow's kernels
-# Characters. A longer cell is no date or formatted number, and would only bloat the caches.
-LONGEST_VALUE = 100
+LONGEST_VALUE = (
+    100  # characters; a longer cell is no date or formatted number, and would only bloat the caches
+)
 EXPONENT_FROM = 1e16  # from here Python writes a float with an exponent, as its last digits mean nothing
 
 _ARROW_TYPES = {

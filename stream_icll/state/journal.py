@@ -14,7 +14,7 @@ from stream_icll.state.formats import FORMAT, JOURNAL_ENTRY, check_outline
 from stream_icll.state.migrations import upgraded
 
 PAGE = 32  # entries read at once; each can be megabytes
-# In one step: days of entries expire together, and deleting them at once would stall the scoring.
+# Entries in one step. Days of entries expire together, and deleting them at once would stall the scoring.
 MOST_PRUNED = 8
 
 C = TypeVar("C", bound=Columns)

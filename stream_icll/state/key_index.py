@@ -13,7 +13,7 @@ from stream_icll.state.database import Database
 
 # In one round of the cursor; a power of two. It is part of the stored format, and keeps about 130,000 keys in memory.
 SLICES = 8_192
-# Of the index for expired keys in the time that a transaction is kept, so at most a quarter are dead.
+# Passes over the index for expired keys while a transaction is kept, so at most a quarter of the keys are dead.
 SWEEPS = 4
 
 

@@ -73,6 +73,7 @@ def test_amounts(cell, expected, copies):
         ([" Y ", "FALSE", None, "2"], None, [1, 0, -1, -2]),
         (["Bad", "good", ""], "bad", [1, 0, -1]),
         ([2.0, 1.0], "2", [1, 0]),
+        ([True, False], None, [1, 0]),
         ([True, False], "False", [0, 1]),
     ],
 )
