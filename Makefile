@@ -27,6 +27,7 @@ bench: .venv/bench .venv-quix/installed
 bench-quality: .venv/bench
 	$(BIN)/python -m benchmarks.quality
 	$(BIN)/python -m benchmarks.drift
+	for stream in handbook banksim creditcard trust; do $(BIN)/python -m benchmarks.acting $$stream; done
 
 bench-endurance: .venv/bench
 	$(BIN)/python -m benchmarks.cluster

@@ -37,7 +37,7 @@ def opened_incidents(
     columns = list(inputs)
     labels = StatusChanges.of(
         scored,
-        amount=np.ones(len(fraud)),
+        source=np.zeros(len(fraud)),
         label_time=scored.time + delay,
         previous=np.full(len(fraud), Status.WAITING),
         status=fraud.astype(int),
@@ -67,6 +67,8 @@ def monitor_alarms(fraud: np.ndarray, rows_a_day: float) -> Iterator[int]:
         score=np.full(rows, RATE),
         alert=np.zeros(rows, bool),
         warming_up=np.zeros(rows, bool),
+        amount=np.ones(rows),
+        action=np.zeros(rows, np.int8),
     )
     return (row for row, _ in opened_incidents(scored, fraud))
 
@@ -116,6 +118,8 @@ def handbook() -> None:
         score=scores.score.to_numpy(),
         alert=scores.alert.to_numpy(bool),
         warming_up=scores.warming_up.to_numpy(bool),
+        amount=np.ones(len(time)),
+        action=scores.alert.to_numpy(np.int8),
     )
     opened = opened_incidents(scored, rows.TX_FRAUD.to_numpy(), HANDBOOK_LABEL_DELAY, rows[["TX_AMOUNT"]])
     incidents = [incident for _, incident in opened]

@@ -73,6 +73,12 @@ groups:
         annotations:
           summary: "Labels have stopped, and unreported frauds will mature as legitimate."
 
+      - alert: AlertsUnconfirmed
+        expr: stream_icll_open_incidents{kind="alerts_unconfirmed"} > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "Alerts get no chargebacks. If they are being declined, send that outcome, or use --block-above."
+
       - alert: StreamChanged
         expr: stream_icll_open_incidents{kind=~"fraud_fall|precision_fall|input_shift"} > 0
         labels: {severity: ticket}

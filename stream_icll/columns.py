@@ -76,7 +76,7 @@ class Columns:
         return _empty(cast(type, cls))[:]
 
     @classmethod
-    def of(cls, source: "Columns", **columns: Any) -> Self:
+    def of(cls, source: "Columns", /, **columns: Any) -> Self:
         """Take whichever columns are not given from `source`."""
         return cls(
             **{name: getattr(source, name) for name in _inner_tables(cast(type, cls)) if name not in columns},

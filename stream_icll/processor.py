@@ -14,6 +14,7 @@ from stream_icll.engine.records import ScoredTransactions
 from stream_icll.monitor.incidents import Incident
 from stream_icll.monitor.monitor import MOST_ALERTS, Monitor
 from stream_icll.monitor.observations import Probe, Scored, StatusChanges
+from stream_icll.schema.actions import DECISIONS
 from stream_icll.schema.encoder import Transactions
 from stream_icll.schema.labels import Labels
 from stream_icll.serialization import StateDict
@@ -104,9 +105,10 @@ class Processor:
         """Rebuild all from the newest checkpoint and the journal after it. Call before the first step too."""
         state = self._state
         checkpoint = state.load()
-        self.detector = Detector(self.encoder.roles, self._settings, self._alerts, state.transactions)
+        self.detector = Detector(self.encoder, self._settings, self._alerts, state.transactions)
         self.detector.featurizer.extend(state.metadata.features)
         self.monitor = Monitor.restore(checkpoint["monitor"]) if checkpoint else Monitor()
+        self._heed_monitor()
         if checkpoint:
             self.detector.restore(checkpoint["detector"])
         # In short transactions, so that a long journal holds nobody up.
@@ -217,6 +219,7 @@ class Processor:
                     "time": answers.time[row],
                     "score": answers.scores.score[row],
                     "amount": answers.amount[row],
+                    "decision": DECISIONS[answers.decisions.action[row]],
                     "layer1": answers.scores.layer1[row],
                     "layer2": answers.scores.layer2[row],
                     "reasons": reasons[row],
@@ -234,11 +237,21 @@ class Processor:
         changed = changes.transactions
         inputs = entry.inputs
         incidents = self.monitor.observe(
-            Scored(new.time, new.scores.score, new.decisions.alert, new.scores.warming_up),
+            Scored(
+                new.time,
+                new.scores.score,
+                new.decisions.alert,
+                new.scores.warming_up,
+                new.amount,
+                new.decisions.action,
+            ),
             StatusChanges(
                 time=changed.time,
                 amount=changed.amount,
+                score=changed.scores.score,
                 alert=changed.decisions.alert,
+                action=changed.decisions.action,
+                source=changed.outcomes.source,
                 label_time=changed.outcomes.label_time,
                 previous=changes.previous.status,
                 status=changes.status,
@@ -246,10 +259,16 @@ class Processor:
             Probe(inputs.time, inputs.values, detector.featurizer.input_names[: inputs.values.shape[1]]),
             detector.model.window.delays,
             detector.clock.now,
+            detector.model.window.review_delays,
         )
+        self._heed_monitor()
         if any(incident.about_fraud for incident in incidents):
             detector.model.schedule.hurry()
         return incidents
+
+    def _heed_monitor(self) -> None:
+        """Have the detector stop taking silent alerts for legitimate, in the periods that the monitor has found."""
+        self.detector.model.window.unconfirmed = np.array(self.monitor.unconfirmed.spans)
 
     def _refresh(self, *, wait: bool) -> Counter[str]:
         model = self.detector.model

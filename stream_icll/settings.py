@@ -212,6 +212,10 @@ class AlertSettings(Settings):
     beta: float = setting(1.0, "fbeta: how many times recall outweighs precision.", min=0, min_open=True)
     threshold: float = setting(0.5, "threshold: the lowest score that alerts.", min=0, max=1)
     budget: float = setting(0.005, "budget: the share of traffic that alerts.", min=0, max=1, min_open=True)
+    block_above: float | None = setting(None, "Block the alerts that score this or more.", "P", min=0, max=1)
+    holdout: float = setting(
+        0.05, "The share of would-be blocks that is let through, to learn from.", min=0, max=1
+    )
     review_cost: float = setting(5.0, "What reviewing one alert costs, in the amount's currency.", min=0)
     top_k: int = setting(100, "Entities that analysts can review a day, for a backtest's figures.", min=1)
 
@@ -292,12 +296,22 @@ class ReplaySettings(Settings):
     seed: int = setting(0, "Seed of random label delays.", min=0)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ReviewSettings(Settings):
+    """The analysts that a backtest stands in for."""
+
+    title = "Reviews in a backtest"
+
+    review_delay: Duration | None = setting(None, "Give each review its verdict after so long.")
+
+
 GROUPS: tuple[type[Settings], ...] = (
     Roles,
     FileSettings,
     ReplaySettings,
     ModelSettings,
     AlertSettings,
+    ReviewSettings,
     KafkaSettings,
     StateSettings,
     MonitorSettings,

@@ -49,16 +49,24 @@ def labels(frame, delay=DAY):
 
 
 def backtest(
-    frame, folder, roles=ROLES, delay=(DAY, DAY), only_fraud=False, alerts=None, state=None, **model
+    frame,
+    folder,
+    roles=ROLES,
+    delay=(DAY, DAY),
+    only_fraud=False,
+    alerts=None,
+    state=None,
+    review_delay=None,
+    **model,
 ):
     """Returns the frame with each row's answer, and the finished run."""
     frame.to_csv(path := folder / "history.csv", index=False)
     source = FileSettings(label_delay=delay, only_fraud_labels=only_fraud)
     settings = ModelSettings(**model), alerts or AlertSettings(), state or StateSettings()
-    with open_backtest([path], roles, source, *settings, print) as run:
+    with open_backtest([path], roles, source, *settings, print, review_delay) as run:
         answers = [played.step.answers for played in run.play(explain=False)]
     columns = ScoredTransactions.concat(answers).flat()
-    names = ("score", "alert", "warming_up", "version", "layer1", "layer2")
+    names = ("score", "alert", "warming_up", "version", "layer1", "layer2", "action")
     return frame.assign(**{name: columns[name] for name in names}), run
 
 
@@ -98,9 +106,16 @@ class WatchedBroker(MemoryBroker):
 class InProcess:
     """The whole service, on a thread and a broker in memory."""
 
-    def __init__(self, state, broker=None, roles=ROLES, kafka=None, **model):
+    def __init__(self, state, broker=None, roles=ROLES, kafka=None, alerts=None, **model):
         self.broker = broker or WatchedBroker()
-        self.service = Service(self.broker, kafka or KafkaSettings(), state, roles, ModelSettings(**model))
+        self.service = Service(
+            self.broker,
+            kafka or KafkaSettings(),
+            state,
+            roles,
+            ModelSettings(**model),
+            alerts or AlertSettings(),
+        )
         self.counts = self.service.metrics.counts
 
     @contextmanager

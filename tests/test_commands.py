@@ -175,6 +175,9 @@ def test_the_demo_learns_raises_the_alarm_and_recovers():
     assert (
         demo.returncode == 0 and recall["37-40"] > 0.8 > recall["33-36"] and recall["1-4"] < recall["25-28"]
     )
+    assert all(
+        int(blocked) > 0 for blocked in re.findall(r"^ +5\d-\d+(?: +\S+){6} +(\S+)", output, re.M) or [0]
+    )
     assert re.search(r"fraud rate rose.*\(over\)", output)
 
 

@@ -122,3 +122,39 @@ def test_labels_move_the_next_score_without_a_refresh(tmp_path, payments, says):
         (after,) = service.feed([odd | {"id": "next", "time": odd["time"] + 1}])
     assert after["model_version"] == before["model_version"]
     assert (after["score"] / before["score"]) ** (1 if says else -1) > 1.1
+
+
+DECLINED = {"outcome": "declined"}
+APPROVED = {"outcome": "Approved"}
+CHARGEBACK = {"label": True}
+CLEARED = {"label": False, "source": "review"}
+CONDEMNED = {"label": True, "source": "review"}
+
+# Two messages, the earlier first, and the status once the transaction is past its maturity.
+PAIRS = [
+    (DECLINED, DECLINED, Status.DECLINED),
+    (DECLINED, APPROVED, Status.MATURED),
+    (APPROVED, DECLINED, Status.DECLINED),
+    (CHARGEBACK, DECLINED, Status.FRAUD),
+    (CONDEMNED | DECLINED, APPROVED, Status.FRAUD),
+    ({"label": None} | DECLINED, APPROVED, Status.MATURED),
+    (CHARGEBACK, CLEARED, Status.FRAUD),
+    (CLEARED, CHARGEBACK, Status.FRAUD),
+    (CONDEMNED, CLEARED, Status.LEGITIMATE),
+    (CHARGEBACK | {"source": "visa", "outcome": "lost"}, CLEARED, Status.FRAUD),
+]
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_outcomes_and_verdicts_end_alike_in_either_order_of_arrival(service, order):
+    service.feed([*(payment(f"t{at}", 0) for at in range(len(PAIRS))), payment("now", 2.5)])
+    for which in order:
+        time = (1 + which) * DAY
+        service.feed(labels=[pair[which] | {"id": f"t{at}", "time": time} for at, pair in enumerate(PAIRS)])
+    service.feed([payment("later", 4)])
+    assert [status(service, f"t{at}") for at in range(len(PAIRS))] == [pair[2] for pair in PAIRS]
+
+
+def test_an_unknown_outcome_is_a_dead_letter(service):
+    service.feed([payment("a", 0)], [{"id": "a", "outcome": "pending"}])
+    assert service.counts["dead_letters"] == 1

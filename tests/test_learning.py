@@ -155,10 +155,10 @@ def test_a_contribution_is_what_a_typical_value_would_take_off(payments, tmp_pat
 
 
 def test_a_failed_refresh_leaves_the_old_model_serving(payments, tmp_path, monkeypatch):
-    def refit(layers, examples, weight, features, seed, burst, real=model.refit):
+    def refit(layers, examples, weight, features, seed, *rest, real=model.refit):
         if seed[1] >= 4:
             raise MemoryError
-        return real(layers, examples, weight, features, seed, burst)
+        return real(layers, examples, weight, features, seed, *rest)
 
     monkeypatch.setattr(model, "refit", refit)
     scored, run = backtest(payments, tmp_path)

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from stream_icll.errors import BrokerError, UserError
 from stream_icll.kafka.registry import RegistryReader
 from stream_icll.schema.encoder import Encoder
-from stream_icll.schema.messages import Decoder, Unreadable
+from stream_icll.schema.messages import Decoder, Said, Unreadable
 from stream_icll.settings import KafkaSettings, Roles, StateSettings
 from tests.streams import InProcess
 
@@ -392,7 +392,9 @@ def test_a_schema_registered_a_moment_ago_is_awaited_once(registry, monkeypatch)
 def test_json_schema_is_read_on_both_topics(registry):
     registry.add(7, {"type": "object"}, references=["not-needed"], schemaType="JSON")
     assert registry.decoder().parse_transactions([prefix(7) + PLAIN]).content == [{"id": 1, "time": 5}]
-    assert registry.decoder().parse_labels([prefix(7) + b'{"id": 1, "label": true}']).content == [1]
+    assert registry.decoder().parse_labels([prefix(7) + b'{"id": 1, "label": true}']).content == [
+        Said(status=1, source=0)
+    ]
     assert "not valid JSON" in reason(registry, prefix(7) + b"{")
 
 
@@ -414,7 +416,7 @@ def test_the_schema_may_be_named_in_a_header(registry, header):
     )
     assert parsed.ids == ["0", "1", "1", "1", ""]
     assert "tombstone" in str(parsed.content[-1])
-    assert decoder.parse_labels([value], [header]).content == [1]
+    assert decoder.parse_labels([value], [header]).content == [Said(status=1, source=0)]
 
 
 def test_without_a_registry_a_header_leaves_only_json_readable():

@@ -76,7 +76,10 @@ def rows(ids, time, width=3, seed=0):
         name: rng.integers(0, 2 if empty.dtype == bool else 100, (count, 2)[: empty.ndim]).astype(empty.dtype)
         for name, empty in ScoredTransactions.empty().flat().items()
     }
-    columns |= Outcomes.waiting(count).flat() | {"key": hash_ids(ids), "time": np.zeros(count) + time}
+    columns |= Outcomes.after(np.zeros(count, "i1")).flat() | {
+        "key": hash_ids(ids),
+        "time": np.zeros(count) + time,
+    }
     details = Details(rng.integers(99, size=(count, 2)).astype("u8"), rng.random((count, width), "f4"))
     return ScoredTransactions.from_flat(columns), details
 
@@ -125,6 +128,18 @@ def test_an_outcome_is_kept_and_ends_the_waiting(keeper):
         assert not len(store.waiting(before=0, most=10))
 
 
+def test_a_blocked_row_waits_only_once_it_is_approved(keeper):
+    transactions, details = rows(["a"], 1)
+    transactions.outcomes.status[:] = Status.DECLINED
+    with keeper.step() as store:
+        store.add(transactions, details)
+    with keeper.step() as store:
+        assert not len(store.waiting(before=7, most=10))
+        store.set_outcomes(store.find(hash_ids(["a"]), EVER), Outcomes.after(np.zeros(1, "i1")))
+    with keeper.step() as store:
+        assert len(store.waiting(before=7, most=10)) == 1
+
+
 def test_parked_labels_wait_for_their_time_and_their_transaction_and_are_taken_once(keeper):
     with keeper.step() as store:
         store.park(labels(["c", "a", "b"], [3, 1, 2]), now=0, unmatched=False)
@@ -167,7 +182,7 @@ def take(keeper, detector, transactions, given=None):
 
 @pytest.mark.parametrize("steps", [[[1], [2], [1]], [[1, 2], [1]], [[1, 2, 1]]])
 def test_an_id_sent_with_contents_a_b_a_is_two_transactions(keeper, steps):
-    detector = Detector(ROLES, SETTINGS, AlertSettings(), keeper.store)
+    detector = Detector(Encoder(ROLES, b""), SETTINGS, AlertSettings(), keeper.store)
     counts = Counter()
     for amounts in steps:
         counts += take(keeper, detector, batch(["id"] * len(amounts), 5, np.array(amounts))).counts
@@ -178,7 +193,7 @@ def test_an_id_sent_with_contents_a_b_a_is_two_transactions(keeper, steps):
 def test_it_finds_all_that_it_keeps_through_restarts_and_forgets_the_rest(keeper, seed):
     """Beside a plain list of (id, time, amount)."""
     rng = np.random.default_rng(seed)
-    detector = Detector(ROLES, SETTINGS, AlertSettings(), keeper.store)
+    detector = Detector(Encoder(ROLES, b""), SETTINGS, AlertSettings(), keeper.store)
     sent = []
     frauds = set()
     for number in range(1, 160):

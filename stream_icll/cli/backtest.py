@@ -8,7 +8,14 @@ import click
 
 from stream_icll.cli.options import Files, command, files_argument, json_option
 from stream_icll.cli.output import check_outputs, notify, print_json, print_table, progress, show
-from stream_icll.settings import AlertSettings, FileSettings, ModelSettings, Roles, StateSettings
+from stream_icll.settings import (
+    AlertSettings,
+    FileSettings,
+    ModelSettings,
+    ReviewSettings,
+    Roles,
+    StateSettings,
+)
 
 if TYPE_CHECKING:
     from stream_icll.monitor.monitor import Monitor
@@ -17,7 +24,14 @@ if TYPE_CHECKING:
 report_option = click.option("--report", type=click.Path(path_type=Path), help="Write an HTML report.")
 
 
-@command(roles=Roles, source=FileSettings, alerts=AlertSettings, model=ModelSettings, state=StateSettings)
+@command(
+    roles=Roles,
+    source=FileSettings,
+    alerts=AlertSettings,
+    reviews=ReviewSettings,
+    model=ModelSettings,
+    state=StateSettings,
+)
 @files_argument
 @click.option(
     "--scores", type=click.Path(path_type=Path), help="Write each transaction's score to this CSV file."
@@ -32,6 +46,7 @@ def backtest(
     roles: Roles,
     source: FileSettings,
     alerts: AlertSettings,
+    reviews: ReviewSettings,
     model: ModelSettings,
     state: StateSettings,
 ) -> None:
@@ -43,11 +58,13 @@ def backtest(
 
     # Imported here, so that --help does not wait for the numerical libraries.
     from stream_icll.offline.backtest import open_backtest
-    from stream_icll.offline.metrics import summarise
+    from stream_icll.offline.metrics import beside_estimates, summarise
     from stream_icll.offline.scores import scores_writer
 
     with ExitStack() as stack:
-        run = stack.enter_context(open_backtest(files, roles, source, model, alerts, state, notify))
+        run = stack.enter_context(
+            open_backtest(files, roles, source, model, alerts, state, notify, reviews.review_delay)
+        )
         write_scores = stack.enter_context(scores_writer(scores)) if scores else None
         with progress("Scoring", run.history.rows) as bar:
             for played in run.play(explain=bool(scores or report)):
@@ -67,12 +84,22 @@ def backtest(
         "incidents": len(monitor.incidents),
     }
     table = {_caption(key, history.roles, alerts): show(value) for key, value in metrics.items()}
+    if run.loop:
+        metrics["estimates"] = beside_estimates(results, monitor, history.roles, alerts.review_cost)
+        for key, figures in metrics["estimates"].items():
+            table[f"{key.replace('_', ' ')}, true and estimated"] = _show_beside(**figures)
     if report:
         _write_report(report, files, table, results, monitor, alerts.review_cost)
     if as_json:
         print_json(metrics)
     else:
         print_table(list(table.items()))
+
+
+def _show_beside(truth: float, estimate: float | None, low: float, high: float) -> str:
+    if estimate is None:
+        return f"{show(truth)}, unknown"
+    return f"{show(truth)}, {show(estimate)} ({show(low)} to {show(high)})"
 
 
 def _caption(key: str, roles: Roles, alerts: AlertSettings) -> str:
@@ -83,6 +110,8 @@ def _caption(key: str, roles: Roles, alerts: AlertSettings) -> str:
         "warming_up": "scored while warming up",
         "set_aside": "rows set aside",
         "predicted_over_actual": "summed scores / frauds",
+        "blocked_legitimate": "blocked though legitimate",
+        "money_lost_to_holdout": "money lost to the hold-out",
         "money_saved": "money saved, after reviews",
         "top_k_precision": f"precision of the top {alerts.top_k} by {first_entity} a day",
     }

@@ -55,14 +55,19 @@ def compare(
     from stream_icll.offline.backtest import open_backtest
     from stream_icll.offline.compare import Shadow, rank, severity
 
-    with open_backtest(files, roles, source, model, alerts, StateSettings(), notify) as run:
+    # The methods share one set of labels, so none of them may block.
+    watching = replace(alerts, block_above=None)
+    with open_backtest(files, roles, source, model, watching, StateSettings(), notify) as run:
         history = run.history
         if not history.frauds or history.frauds == history.rows:
             raise UserError(
                 "Comparing needs both frauds and legitimate rows; check --label and --fraud-value"
             )
         methods = methods or _default_methods(history.rows)
-        shadows = [Shadow(name, model, alerts, history.rows) for name in dict.fromkeys(methods)]
+        shadows = [
+            Shadow(name, model, run.processor.detector.policy, history.rows)
+            for name in dict.fromkeys(methods)
+        ]
         with progress(f"Comparing {len(shadows)} methods", history.rows) as bar:
             for played in run.play(explain=False):
                 for shadow in shadows:

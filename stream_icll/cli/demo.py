@@ -10,7 +10,7 @@ from stream_icll.cli.output import show
 from stream_icll.cli.serve import stop_on_signals, watched
 from stream_icll.settings import MonitorSettings
 
-COLUMNS = ("days", "payments", "frauds", "alerts", "precision", "recall", "average precision")
+COLUMNS = ("days", "payments", "frauds", "alerts", "precision", "recall", "average precision", "blocked")
 MIN_COLUMN_WIDTH = 9  # fixed, because rows are printed as they come
 
 

@@ -1,11 +1,11 @@
 """From a score to a decision."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 
 from stream_icll.columns import Columns, column
+from stream_icll.decisions.blocking import Blocker
 from stream_icll.hashing import draws
 from stream_icll.model.examples import Scores
 from stream_icll.model.refresh import ThresholdCurve
@@ -24,19 +24,13 @@ BUDGET_PEAK = 3  # but at no more than this many times the budget
 _TIES = 7  # salt of the draw that orders equal scores
 
 
-class Action(IntEnum):
-    """What is to be done with a payment. The numbers are stored."""
-
-    ALLOW = 0
-    REVIEW = 1
-
-
 @dataclass
 class Decisions(Columns):
     """What the policy makes of scores."""
 
     alert: np.ndarray = column(np.bool_)
     action: np.ndarray = column(np.int8)
+    pass_probability: np.ndarray = column(np.float32)  # of not being blocked
 
 
 def best_threshold(curve: ThresholdCurve | None, beta: float) -> float:
@@ -54,8 +48,9 @@ def best_threshold(curve: ThresholdCurve | None, beta: float) -> float:
 class Policy:
     """Decides which scores become alerts, in the way that `--policy` names."""
 
-    def __init__(self, settings: AlertSettings) -> None:
+    def __init__(self, settings: AlertSettings, blocker: Blocker) -> None:
         self.settings = settings
+        self.blocker = blocker
         self._tuned = best_threshold(None, settings.beta)
         self._recent = np.empty(0)  # scores, for the budget
         self._overspent = 0.0  # alerts
@@ -86,7 +81,7 @@ class Policy:
         elif self.settings.policy == "budget":
             measure = _untied(key, scores.score)
         alert = (measure >= self.threshold(len(key))) & ~scores.warming_up
-        return Decisions(alert, np.where(alert, np.int8(Action.REVIEW), np.int8(Action.ALLOW)))
+        return Decisions(alert, *self.blocker.act(key, scores.score, alert))
 
     def record(self, key: np.ndarray, scores: Scores, decisions: Decisions) -> None:
         """Follow the traffic that could have alerted, whichever worker decided on it."""

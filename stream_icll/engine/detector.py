@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from stream_icll.columns import widen
+from stream_icll.decisions.blocking import Blocker
 from stream_icll.decisions.policy import Policy
 from stream_icll.decisions.reasons import CellLookup, Reason, explain
 from stream_icll.engine.clock import Clock
@@ -18,10 +19,11 @@ from stream_icll.features.featurizer import Featurizer
 from stream_icll.hashing import draws
 from stream_icll.hashtable import NO_ROW, locate
 from stream_icll.model.model import Model
-from stream_icll.schema.encoder import Transactions
+from stream_icll.schema.actions import Action
+from stream_icll.schema.encoder import Encoder, Transactions
 from stream_icll.schema.labels import Labels
 from stream_icll.serialization import StateDict
-from stream_icll.settings import AlertSettings, ModelSettings, Roles
+from stream_icll.settings import AlertSettings, ModelSettings
 
 # In transactions. A step has a fixed cost, which fewer than the first do not repay and more than the second hide.
 SMALLEST_BATCH = 32
@@ -46,14 +48,16 @@ class Detector:
     """All that decides a score. It knows nothing of where its batches come from, or of how it is stored."""
 
     def __init__(
-        self, roles: Roles, settings: ModelSettings, alerts: AlertSettings, store: TransactionStore
+        self, encoder: Encoder, settings: ModelSettings, alerts: AlertSettings, store: TransactionStore
     ) -> None:
         self.settings = settings
         self.store = store
         self.clock = Clock()
-        self.featurizer = Featurizer(roles.entity if settings.histories else (), settings.max_entities)
+        self.featurizer = Featurizer(
+            encoder.roles.entity if settings.histories else (), settings.max_entities
+        )
         self.model = Model(settings)
-        self.policy = Policy(alerts)
+        self.policy = Policy(alerts, Blocker(alerts, encoder, settings.seed))
         self.frozen = False  # labels wait, and nothing is refreshed
 
     def batch_size(self, times: np.ndarray, *, catching_up: bool) -> int:
@@ -94,7 +98,7 @@ class Detector:
 
         # 3. Join the labels that are due to their transactions.
         labeller = Labeller(self.store, self.settings, clock_before, self.clock, counts)
-        applied = labeller.apply(labels, self.labels_until(watermark), time)
+        applied = labeller.apply(labels, self.labels_until(watermark), time, self.model.window.unconfirmed)
         earlier_labels, later_labels = applied.for_model().split(len(new))
 
         # 4. Compute the features.
@@ -107,7 +111,7 @@ class Detector:
         self.model.learn_before(earlier_labels, time, applied.until)
         scores = self.model.assess(features, new.amount)
 
-        # 6. Decide.
+        # 6. Decide: allow, review or block.
         decisions = self.policy.decide(new.key, scores, new.amount)
         self.policy.record(new.key, scores, decisions)
         scored = ScoredTransactions(
@@ -121,9 +125,12 @@ class Detector:
             deviation=self.featurizer.deviation(features),
             scores=scores,
             decisions=decisions,
-            outcomes=Outcomes.waiting(len(new)),
+            outcomes=Outcomes.after(decisions.action),
         )
-        counts.update(transactions=len(scored), alerts=int(decisions.alert.sum()))
+        _, reviewed, blocked, held_out = np.bincount(decisions.action, minlength=len(Action)).tolist()
+        counts.update(
+            transactions=len(scored), alerts=reviewed + blocked + held_out, blocked=blocked, held_out=held_out
+        )
 
         # 7. Learn from the batch, and from the labels that came during it.
         examples = self.model.window.sample(scored.as_examples(features))

@@ -10,7 +10,8 @@ from stream_icll.engine.records import Details, LabelChanges, Outcomes, ScoredTr
 from stream_icll.engine.transaction_store import TransactionStore
 from stream_icll.hashtable import NO_ROW, locate
 from stream_icll.jit import jit
-from stream_icll.schema.labels import Labels, Status
+from stream_icll.model.selection import in_spans
+from stream_icll.schema.labels import Labels, Source, Status
 from stream_icll.settings import ModelSettings
 
 # Labels unparked, and transactions matured, so that no step holds the scoring up for long.
@@ -19,6 +20,13 @@ MOST_IN_A_STEP = 20_000
 # As plain numbers, for compiled code.
 _WAITING = Status.WAITING.value
 _MATURED = Status.MATURED.value
+_DECLINED = Status.DECLINED.value
+_LEGITIMATE = Status.LEGITIMATE.value
+_FRAUD = Status.FRAUD.value
+_VOID = Status.VOID.value
+_CHARGEBACK = Source.CHARGEBACK.value
+_REVIEW = Source.REVIEW.value
+_PRESUMED_DECLINED = 100  # what silence says of an alert, while alerts are declined unannounced
 
 
 class Labeller:
@@ -41,11 +49,16 @@ class Labeller:
         self._after = after
         self._counts = counts
 
-    def apply(self, labels: Labels, until: float, row_times: np.ndarray) -> AppliedLabels:
-        """Apply all that became known before `until`, in the order in which it did, and park the rest."""
+    def apply(
+        self, labels: Labels, until: float, row_times: np.ndarray, unconfirmed: np.ndarray
+    ) -> AppliedLabels:
+        """Apply all that became known before `until`, in the order in which it did, and park the rest.
+
+        `unconfirmed` has the periods in which alerts were declined unannounced.
+        """
         due = self._due(self._dated(labels), until)
         due, transactions, at = self._join(due)
-        due, transactions, at = self._add_maturities(due, transactions, at, until)
+        due, transactions, at = self._add_maturities(due, transactions, at, until, unconfirmed)
         changes = self._resolve(due, transactions, at, row_times) if len(due) else LabelChanges.empty()
 
         frauds = changes.transactions[changes.as_updates().touch_fraud]
@@ -80,7 +93,12 @@ class Labeller:
         return labels[~unmatched], transactions, at[~unmatched]
 
     def _add_maturities(
-        self, labels: Labels, transactions: ScoredTransactions, at: np.ndarray, until: float
+        self,
+        labels: Labels,
+        transactions: ScoredTransactions,
+        at: np.ndarray,
+        until: float,
+        unconfirmed: np.ndarray,
     ) -> tuple[Labels, ScoredTransactions, np.ndarray]:
         """Silence is taken for a label of its own kind, dated to the moment at which it had lasted long enough."""
         maturity = self._settings.maturity
@@ -89,7 +107,10 @@ class Labeller:
             return labels, transactions, at
         others = overdue[locate(overdue.row_id, transactions.row_id) == NO_ROW]
         transactions = ScoredTransactions.concat([transactions, others])
-        silence = Labels.chargebacks(overdue.key, overdue.time + maturity, np.full(len(overdue), _MATURED))
+        declined = overdue.decisions.alert & in_spans(overdue.time, unconfirmed)
+        silence = Labels.chargebacks(
+            overdue.key, overdue.time + maturity, np.where(declined, _PRESUMED_DECLINED, _MATURED)
+        )
         at = np.append(at, locate(overdue.row_id, transactions.row_id))
         return Labels.concat([labels, silence]), transactions, at
 
@@ -110,21 +131,24 @@ class Labeller:
         self._count(said.status, previous.status, changed)
 
         after = transactions[at[changed]]
-        after.outcomes = Outcomes.of(said, label_time=effective[order])[changed]
+        status = np.where(said.status == _PRESUMED_DECLINED, np.int8(_DECLINED), said.status)
+        after.outcomes = Outcomes(status, effective[order], said.source)[changed]
         # Rows may be out of order, so a label waits until all that follow are later than it.
         earliest_from_here = np.minimum.accumulate(row_times[::-1])[::-1]
         first_row = np.searchsorted(earliest_from_here, after.outcomes.label_time, "right")
         return LabelChanges(after, previous[changed], first_row.astype(np.int32))
 
     def _count(self, status: np.ndarray, previous: np.ndarray, changed: np.ndarray) -> None:
-        is_label = status != _MATURED
+        is_label = (status != _MATURED) & (status != _PRESUMED_DECLINED)
+        was_labelled = (previous == _LEGITIMATE) | (previous == _FRAUD) | (previous == _VOID)
         events = {
             "labels_learned": is_label & changed,
             "labels_duplicate": is_label & ~changed,
             "labels_late": changed & (previous == _MATURED),
-            "labels_reversed": changed & (previous != _MATURED) & (previous != _WAITING),
+            "labels_reversed": changed & was_labelled,
             "labels_null": changed & (status == Status.VOID),
-            "matured": changed & ~is_label,
+            "matured": changed & (status == _MATURED),
+            "declined": changed & ((status == _DECLINED) | (status == _PRESUMED_DECLINED)),
         }
         for event, rows in events.items():
             self._counts[event] += int(np.count_nonzero(rows))
@@ -135,10 +159,23 @@ def _arrays(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @jit
+def _prevails(said: int, said_by: int, is_later: bool, status: int, source: int) -> bool:
+    """Whether a message replaces what is known. Where nothing else decides, the later does."""
+    is_label = said not in (_DECLINED, _WAITING)
+    if is_label != (status in (_LEGITIMATE, _FRAUD, _VOID)):
+        return is_label  # whether it was fraud says more than whether it was stopped
+    if status == _FRAUD and source == _CHARGEBACK and said_by == _REVIEW:
+        return False
+    if said == _FRAUD and said_by == _CHARGEBACK and source == _REVIEW:
+        return True
+    return is_later
+
+
+@jit
 def _apply_in_order(at: np.ndarray, labels: tuple, outcomes: tuple, previous: tuple) -> np.ndarray:
     """Update `outcomes`, and note in `previous` what each label found. Returns whether it changed the status.
 
-    The latest date wins, and maturity only ever settles a waiting transaction.
+    Silence only ever settles a waiting transaction.
     """
     said, said_at, said_by = labels
     status, label_time, source = outcomes
@@ -148,12 +185,15 @@ def _apply_in_order(at: np.ndarray, labels: tuple, outcomes: tuple, previous: tu
         previous_status[i] = status[row]
         previous_time[i] = label_time[row]
         previous_source[i] = source[row]
-        if said[i] == _MATURED:
+        becomes = said[i]
+        if said[i] in (_MATURED, _PRESUMED_DECLINED):
             changed[i] = status[row] == _WAITING
-        elif said_at[i] >= label_time[row]:
-            changed[i] = said[i] != status[row]
+            becomes = _MATURED if said[i] == _MATURED else _DECLINED
+        elif _prevails(said[i], said_by[i], said_at[i] >= label_time[row], status[row], source[row]):
+            already_matured = said[i] == _WAITING and status[row] == _MATURED
+            changed[i] = said[i] != status[row] and not already_matured
             label_time[row] = said_at[i]
             source[row] = said_by[i]
         if changed[i]:
-            status[row] = said[i]
+            status[row] = becomes
     return changed

@@ -125,6 +125,8 @@ class MemoryTransactionStore:
         stored = self._rows.rows.transactions.outcomes.flat()
         for name, values in outcomes.flat().items():
             stored[name][at] = values
+        approved = transactions.row_id[outcomes.status == Status.WAITING]
+        self._first_waiting = int(approved.min(initial=self._first_waiting))
 
     def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
         parked = _ParkedLabels(labels, np.full(len(labels), unmatched), np.full(len(labels), float(now)))

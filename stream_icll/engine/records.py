@@ -8,6 +8,7 @@ import numpy as np
 from stream_icll.columns import Columns, column
 from stream_icll.decisions.policy import Decisions
 from stream_icll.model.examples import Examples, Scores, StatusUpdates
+from stream_icll.schema.actions import Action
 from stream_icll.schema.labels import Source, Status
 
 
@@ -20,9 +21,11 @@ class Outcomes(Columns):
     source: np.ndarray = column(np.int8)
 
     @classmethod
-    def waiting(cls, count: int) -> Self:
+    def after(cls, action: np.ndarray) -> Self:
+        """Of transactions that have just been decided on."""
+        count = len(action)
         return cls(
-            status=np.full(count, Status.WAITING, np.int8),
+            status=np.where(action == Action.BLOCK, np.int8(Status.DECLINED), np.int8(Status.WAITING)),
             label_time=np.full(count, -np.inf),
             source=np.full(count, Source.CHARGEBACK, np.int8),
         )
@@ -46,9 +49,13 @@ class ScoredTransactions(Columns):
 
     def as_examples(self, features: np.ndarray) -> Examples:
         outcomes = self.outcomes
-        return Examples.unsampled(
+        examples = Examples.unsampled(
             self.key, self.time, self.amount, self.scores, features, outcomes.status, outcomes.label_time
         )
+        examples.source = outcomes.source
+        examples.action = self.decisions.action
+        examples.pass_probability = self.decisions.pass_probability
+        return examples
 
 
 @dataclass

@@ -5,6 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from stream_icll.serialization import StateDict
+
 
 @dataclass(frozen=True)
 class Delays:
@@ -33,3 +35,10 @@ class Delays:
 
     def quantile(self, share: np.ndarray | float) -> np.ndarray:
         return self.steps[np.searchsorted(self.shares, share)]
+
+    def state(self) -> StateDict:
+        return {"steps": self.steps.copy(), "shares": self.shares.copy()}
+
+    @classmethod
+    def restore(cls, state: StateDict) -> Self:
+        return cls(steps=state["steps"], shares=state["shares"])

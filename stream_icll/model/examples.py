@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from stream_icll.columns import Columns, column
-from stream_icll.schema.labels import Status
+from stream_icll.schema.actions import Action
+from stream_icll.schema.labels import Source, Status
 
 
 @dataclass
@@ -34,6 +35,9 @@ class Examples(Columns):
     features: np.ndarray = column(np.float32, matrix=True)
     status: np.ndarray = column(np.int8)
     label_time: np.ndarray = column(np.float64)
+    source: np.ndarray = column(np.int8)
+    action: np.ndarray = column(np.int8)
+    pass_probability: np.ndarray = column(np.float32)
     inclusion_probability: np.ndarray = column(np.float64)  # with which the window sampled it
     priority: np.ndarray = column(np.float64)  # to which that probability is proportional
     # When the layers should learn from it; infinite once they have.
@@ -50,7 +54,7 @@ class Examples(Columns):
         status: np.ndarray,
         label_time: np.ndarray,
     ) -> Self:
-        """Transactions as they are offered to the window, which decides the last three columns."""
+        """Allowed transactions as they are offered to the window, which decides the last three columns."""
         return cls(
             key=key,
             time=time,
@@ -60,6 +64,9 @@ class Examples(Columns):
             features=features,
             status=status,
             label_time=label_time,
+            source=np.full(len(key), Source.CHARGEBACK, np.int8),
+            action=np.full(len(key), Action.ALLOW, np.int8),
+            pass_probability=np.ones(len(key), np.float32),
             inclusion_probability=np.ones(len(key)),
             priority=np.ones(len(key)),
             release_time=np.ones(len(key)),

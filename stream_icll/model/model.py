@@ -15,6 +15,7 @@ from stream_icll.model.calibration import Calibration
 from stream_icll.model.examples import Examples, Feedback, Scores
 from stream_icll.model.refresh import Fit, ThresholdCurve, as_rows, refit
 from stream_icll.model.schedule import Schedule
+from stream_icll.model.selection import stands_for
 from stream_icll.model.window import Window
 from stream_icll.schema.labels import Status
 from stream_icll.serialization import StateDict
@@ -120,7 +121,7 @@ class Model:
         legitimate, weight = self.window.release(now)
         self.schedule.record(len(legitimate) + len(frauds), float(weight.sum()), surprise)
         if self.settings.incremental and (self.fit or self._pending) and (len(legitimate) or len(frauds)):
-            rows = Rows.concat([as_rows(legitimate, weight), as_rows(frauds, np.ones(len(frauds)))])
+            rows = Rows.concat([as_rows(legitimate, weight), as_rows(frauds, stands_for(frauds))])
             rows = rows[self._rng.permutation(len(rows))]
             if self.fit:
                 self.fit.layers.learn(rows, self._rng)
@@ -178,8 +179,9 @@ class Model:
 
         layers = (self.fit.layers if self.fit else self._unfitted).clone()
         seed = (self.settings.seed, self.last_version)
+        sees_alerts = self.window.sees_its_alerts(self.now)
         thread = ThreadPoolExecutor(1, "refresh")
-        fit = thread.submit(refit, layers, examples, weight, list(features), seed, burst)
+        fit = thread.submit(refit, layers, examples, weight, list(features), seed, burst, sees_alerts)
         thread.shutdown(wait=False)
         self._pending = PendingRefresh(fit, lag)
 

@@ -13,6 +13,7 @@ from stream_icll.icll.layers import Layers
 from stream_icll.imbalance.samplers import Rows
 from stream_icll.model.calibration import Calibration
 from stream_icll.model.examples import Examples
+from stream_icll.model.selection import stands_for
 from stream_icll.schema.labels import Status
 
 # An example's weight falls by a factor of e with so many later frauds. Frauds are the measure of age, because they
@@ -31,7 +32,7 @@ class ThresholdCurve:
     score: np.ndarray
     caught: np.ndarray  # frauds at or over it
     alerts: np.ndarray  # transactions at or over it
-    frauds: int  # examples, unweighted
+    frauds: int  # effective number of examples
 
     @classmethod
     def of(cls, score: np.ndarray, fraud: np.ndarray, weight: np.ndarray) -> Self:
@@ -61,6 +62,7 @@ def refit(
     features: Sequence[Feature],
     seed: Sequence[int],
     burst: bool,
+    sees_alerts: bool,
 ) -> Fit:
     """Fit `layers` in place. Shares nothing with the scoring thread."""
     began = time.perf_counter()
@@ -75,8 +77,15 @@ def refit(
 
     # Rows that are eight memories old weigh next to nothing.
     recent = np.isfinite(examples.margin) & (later_frauds < 8 * CALIBRATION_MEMORY)
+    # Without the alerts' outcomes the threshold would sink at each refresh, and hide ever more. Defaults are safer.
+    recent &= sees_alerts
     margin = examples.margin[recent]
     recent_weight = (weight * np.exp(-later_frauds / CALIBRATION_MEMORY))[recent]
-    calibration = Calibration.fit(margin, fraud[recent], recent_weight)
+    # A held-out row stands for many, but is the evidence of one (Kish's design effect).
+    multiples = stands_for(examples)[recent & fraud]
+    effective_frauds = multiples.sum() ** 2 / max((multiples**2).sum(), 1)
+    design_effect = max(multiples.sum(), 1) / max(effective_frauds, 1)
+    calibration = Calibration.fit(margin, fraud[recent], recent_weight / design_effect)
     curve = ThresholdCurve.of(calibration(margin), fraud[recent], recent_weight)
+    curve.frauds = round(effective_frauds)
     return Fit(layers, calibration, int(fraud.sum()), time.perf_counter() - began, curve)

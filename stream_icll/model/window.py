@@ -13,7 +13,9 @@ from stream_icll.hashing import draws
 from stream_icll.hashtable import NO_ROW, HashTable
 from stream_icll.model.delays import Delays
 from stream_icll.model.examples import Examples, Feedback
-from stream_icll.schema.labels import Status
+from stream_icll.model.selection import HALF_TRUSTED, is_unknowable, stands_for, with_blocked_shared_out
+from stream_icll.schema.actions import Action
+from stream_icll.schema.labels import Source, Status
 from stream_icll.serialization import StateDict
 from stream_icll.settings import ModelSettings
 
@@ -24,6 +26,7 @@ FILLED = 0.8  # share of the window that a slide leaves in use, so that the next
 FASTEST_RISE = 1.25  # of a sampling rate in one slide, so that a lull does not overfill the window afterwards
 PRIOR_FRAUD_RATE = 0.005  # until labels say otherwise
 PRIOR_ROWS = 100  # transactions that this guess counts for
+LATEST_ALERTS = 200  # by which to judge whether alerts get outcomes
 
 # A row's independent random draws. The first two also index `Window.sampling_rates`.
 _LEGITIMATE, _FRAUD, _RELEASE = range(3)
@@ -35,8 +38,12 @@ class Window:
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
         self.delays = Delays.fixed(settings.maturity)
+        self.review_delays: Delays | None = None  # of reviewed alerts, once any has had a verdict
+        self.unconfirmed = np.empty(0)  # periods in which alerts were declined unannounced
         self.fraud_rate = PRIOR_FRAUD_RATE
         self.sampling_rates = np.ones(2)  # of legitimate rows, per unit of priority, and of frauds
+        # Verdicts come within a batch's span, but find their rows only a step later.
+        self._batch_start = np.inf
         self._index = HashTable(blank=np.zeros(1, np.int8))
         self._buffer = Buffer(Examples.empty())
 
@@ -55,6 +62,7 @@ class Window:
         return examples
 
     def add(self, examples: Examples) -> None:
+        self._batch_start = examples.time.min(initial=np.inf)
         self._put(Examples.of(examples, release_time=self._release_times(examples)))
 
     def update(self, feedback: Feedback) -> None:
@@ -65,18 +73,24 @@ class Window:
         at = self._index.find(updates.key)
         others = (at != NO_ROW) & ~updates.touch_fraud
         at = at[others]
-        self.rows.status[at] = updates.status[others]
+        status = updates.status[others]
+        # An alert stays in the window even if it is voided, to show how many alerts get no outcome.
+        voided_alert = (status == Status.VOID) & (self.rows.action[at] != Action.ALLOW)
+        self.rows.status[at] = np.where(voided_alert, Status.DECLINED, status)
         # A labelled row need wait no longer, and one that has been released is not released again.
+        at = at[status != Status.WAITING]
         self.rows.release_time[at] = np.where(self.rows.release_time[at] < np.inf, -np.inf, np.inf)
 
     def _put_frauds(self, frauds: Examples) -> None:
         """One that is not drawn is voided if it was sampled as legitimate, which it can no longer stand for."""
         rate = self.sampling_rates[_FRAUD]
-        drawn = self._draws(frauds.key, _FRAUD) < rate
+        priority = stands_for(frauds)
+        drawn = self._draws(frauds.key, _FRAUD) < rate * priority
         frauds = Examples.of(
             frauds,
             status=np.where(drawn, frauds.status, np.int8(Status.VOID)),
-            inclusion_probability=np.full(len(frauds), rate),
+            priority=priority,
+            inclusion_probability=np.minimum(1, rate * priority),
             release_time=np.where(frauds.status == Status.FRAUD, np.inf, -np.inf),
         )
         self._put(frauds[drawn | (self._index.find(frauds.key) != NO_ROW)])
@@ -85,19 +99,43 @@ class Window:
         """The rows that have just come to count as legitimate, and the weight of each."""
         at = np.flatnonzero(self.rows.release_time < now)
         self.rows.release_time[at] = np.inf
-        released = self.rows[at[self.rows.status[at] != Status.VOID]]
-        return released, self._probability_legitimate(released, now) / released.inclusion_probability
+        released = self.rows[at]
+        unknowable = is_unknowable(released, self.unconfirmed)
+        if unknowable.any():
+            released = released[~unknowable]
+        weights = self._probability_legitimate(released, now) / released.inclusion_probability
+        return released, weights * stands_for(released)
 
     def weights(self, now: float) -> np.ndarray:
         """How many transactions each row stands for, given the labels that are still to come."""
         rows = self.rows
-        reported = np.where(rows.status == Status.FRAUD, 1, self.delays.reported(now - rows.time))
+        reported = np.where(rows.status == Status.FRAUD, 1, self._reported(rows, now))
         weights = reported * self._probability_legitimate(rows, now) / rows.inclusion_probability
-        return np.where(rows.status == Status.VOID, 0.0, weights)
+        return with_blocked_shared_out(rows, weights, is_unknowable(rows, self.unconfirmed))
+
+    def sees_its_alerts(self, now: float) -> bool:
+        """Whether most of the latest alerts have outcomes, or enough of a hold-out to stand for them."""
+        alerts = self.rows[self.rows.action != Action.ALLOW]
+        alerts = alerts[self._reported(alerts, now) > 0.5]
+        held_out = np.count_nonzero(alerts.action == Action.HOLD_OUT)
+        alerts = alerts[np.argsort(alerts.time)[-LATEST_ALERTS:]]
+        stood_for = (alerts.action == Action.BLOCK) & (held_out >= HALF_TRUSTED)
+        unknowable = is_unknowable(alerts, self.unconfirmed) & ~stood_for
+        return len(self.unconfirmed) % 2 == 0 and bool(unknowable.sum() <= len(alerts) / 2)
+
+    def _reported(self, rows: Examples, now: float) -> np.ndarray:
+        """The share of frauds that are known by each row's age, among rows that were treated as it was."""
+        reported = self.delays.reported(now - rows.time)
+        if self.review_delays:
+            reviewed = rows.action == Action.REVIEW
+            reported[reviewed] = self.review_delays.reported(
+                min(now, self._batch_start) - rows.time[reviewed]
+            )
+        return reported
 
     def _probability_legitimate(self, rows: Examples, now: float) -> np.ndarray:
         """That a waiting row is not a fraud yet to be reported, by its score and its age. 1 for any other."""
-        probability = (1 - rows.score) / (1 - rows.score * self.delays.reported(now - rows.time) + 1e-12)
+        probability = (1 - rows.score) / (1 - rows.score * self._reported(rows, now) + 1e-12)
         return np.where(rows.status == Status.WAITING, probability, 1.0)
 
     def slide(self, now: float) -> None:
@@ -117,7 +155,17 @@ class Window:
     def _estimate(self, fraud: np.ndarray, now: float) -> None:
         """The label delays and the fraud rate."""
         rows = self.rows
-        self.delays = Delays.estimate(rows.label_time[fraud] - rows.time[fraud], now - rows.time[fraud])
+        delay = rows.label_time - rows.time
+        age = now - rows.time
+        # Only alerts get verdicts, and their speed says nothing of how soon a missed fraud is charged back.
+        reviewed = fraud & (rows.action == Action.REVIEW)
+        others = fraud & ~reviewed
+        if others.any() and (rows.source[reviewed] == Source.REVIEW).any():
+            self.delays = Delays.estimate(delay[others], age[others])
+            self.review_delays = Delays.estimate(delay[reviewed], age[reviewed])
+        else:
+            self.delays = Delays.estimate(delay[fraud], age[fraud])
+            self.review_delays = None
         unreleased = np.isfinite(rows.release_time)
         rows.release_time[unreleased] = self._release_times(rows)[unreleased]
         weights = self.weights(now)
@@ -167,13 +215,15 @@ class Window:
     def state(self) -> StateDict:
         return {
             "examples": self.rows.copy().flat(),
-            "delays": {"steps": self.delays.steps, "shares": self.delays.shares},
+            "delays": self.delays.state(),
+            "review_delays": self.review_delays and self.review_delays.state(),
             "fraud_rate": self.fraud_rate,
             "sampling_rates": self.sampling_rates.copy(),
         }
 
     def restore(self, state: StateDict) -> None:
         self._put(Examples.from_flat(state["examples"]))
-        self.delays = Delays(state["delays"]["steps"], state["delays"]["shares"])
+        self.delays = Delays.restore(state["delays"])
+        self.review_delays = state["review_delays"] and Delays.restore(state["review_delays"])
         self.fraud_rate = state["fraud_rate"]
         self.sampling_rates = state["sampling_rates"]

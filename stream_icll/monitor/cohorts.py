@@ -8,6 +8,7 @@ import numpy as np
 from stream_icll.columns import Columns
 from stream_icll.durations import DAY, HOUR
 from stream_icll.monitor.observations import Scored, StatusChanges
+from stream_icll.schema.actions import Action
 from stream_icll.schema.labels import Status
 from stream_icll.serialization import StateDict
 
@@ -49,6 +50,14 @@ class Cohorts(Columns):
     caught: np.ndarray  # frauds that raised an alert
     fraud_amount: np.ndarray
     caught_amount: np.ndarray
+    promised: np.ndarray  # summed scores of the alerts that have been, or could yet be, confirmed as fraud
+    blocked: np.ndarray  # and not since approved or labelled
+    blocked_score: np.ndarray
+    blocked_amount: np.ndarray
+    held: np.ndarray  # held-out rows whose outcome can be known
+    held_amount: np.ndarray
+    held_frauds: np.ndarray
+    held_fraud_amount: np.ndarray
 
     @classmethod
     def starting_at(cls, starts: list[float]) -> Self:
@@ -74,8 +83,10 @@ class Cohorts(Columns):
     def count_status_changes(self, changes: StatusChanges) -> None:
         """Count labels, in place. A reversal takes back what the earlier label added."""
         fraud = _net_change(changes, Status.FRAUD)
-        void = _net_change(changes, Status.VOID)
-        relevant = np.flatnonzero(fraud | void)
+        void = _is_void(changes.status, changes.action).astype(np.int8) - _is_void(
+            changes.previous, changes.action
+        )
+        relevant = np.flatnonzero(fraud | void | changes.alert)
         if not len(self) or not len(relevant):
             return
         fraud = fraud[relevant]
@@ -89,6 +100,9 @@ class Cohorts(Columns):
         _add_at(self.caught, index, fraud * alert)
         _add_at(self.fraud_amount, index, amount)
         _add_at(self.caught_amount, index, amount * alert)
+        alerts = changes[relevant[alert]]
+        for status, sign in [(alerts.previous, -1), (alerts.status, 1)]:
+            self._count_alerts(index[alert], alerts.action, alerts.score, alerts.amount, status, sign)
 
     def merged(self, firsts: np.ndarray) -> Self:
         """Join each cohort in `firsts` with those that follow it, up to the next."""
@@ -111,6 +125,14 @@ class Cohorts(Columns):
             "caught": self.caught.copy(),
             "fraud_amount": self.fraud_amount.copy(),
             "caught_amount": self.caught_amount.copy(),
+            "promised": self.promised.copy(),
+            "blocked": self.blocked.copy(),
+            "blocked_score": self.blocked_score.copy(),
+            "blocked_amount": self.blocked_amount.copy(),
+            "held": self.held.copy(),
+            "held_amount": self.held_amount.copy(),
+            "held_frauds": self.held_frauds.copy(),
+            "held_fraud_amount": self.held_fraud_amount.copy(),
         }
 
     @classmethod
@@ -128,6 +150,14 @@ class Cohorts(Columns):
             caught=state["caught"].copy(),
             fraud_amount=state["fraud_amount"].copy(),
             caught_amount=state["caught_amount"].copy(),
+            promised=state["promised"].copy(),
+            blocked=state["blocked"].copy(),
+            blocked_score=state["blocked_score"].copy(),
+            blocked_amount=state["blocked_amount"].copy(),
+            held=state["held"].copy(),
+            held_amount=state["held_amount"].copy(),
+            held_frauds=state["held_frauds"].copy(),
+            held_fraud_amount=state["held_fraud_amount"].copy(),
         )
 
     def _index_of(self, times: np.ndarray) -> np.ndarray:
@@ -141,6 +171,36 @@ class Cohorts(Columns):
         _add_at(self.warm_rows, index, warm)
         _add_at(self.score_sum, index, np.where(warm & np.isfinite(scored.score), scored.score, 0))
         _add_at(self.alerts, index, scored.alert)
+        alerts = np.flatnonzero(scored.alert)
+        action = scored.action[alerts]
+        status = np.where(action == Action.BLOCK, Status.DECLINED, Status.WAITING)
+        self._count_alerts(index[alerts], action, scored.score[alerts], scored.amount[alerts], status, 1)
+
+    def _count_alerts(
+        self,
+        index: np.ndarray,
+        action: np.ndarray,
+        score: np.ndarray,
+        amount: np.ndarray,
+        status: np.ndarray,
+        sign: int,
+    ) -> None:
+        """Add alerts that have this status, or take them away."""
+        confirmable = (status == Status.WAITING) | (status == Status.MATURED) | (status == Status.FRAUD)
+        _add_at(self.promised, index, sign * confirmable * score)
+        if (action == Action.REVIEW).all():
+            return
+        amount = np.abs(plausible_amounts(amount))
+        blocked = sign * ((action == Action.BLOCK) & (status == Status.DECLINED))
+        _add_at(self.blocked, index, blocked)
+        _add_at(self.blocked_score, index, blocked * score)
+        _add_at(self.blocked_amount, index, blocked * amount)
+        held = sign * ((action == Action.HOLD_OUT) & ~_is_void(status, action))
+        _add_at(self.held, index, held)
+        _add_at(self.held_amount, index, held * amount)
+        held_fraud = held * (status == Status.FRAUD)
+        _add_at(self.held_frauds, index, held_fraud)
+        _add_at(self.held_fraud_amount, index, held_fraud * amount)
 
     def _new_starts(self, times: np.ndarray) -> list[float]:
         """Cut sorted times wherever a cohort is full or a day old, but never between equal times."""
@@ -183,6 +243,11 @@ def _tolerable_width(age: np.ndarray) -> np.ndarray:
     drawable = max(np.quantile(age, HISTORY_QUANTILE) / CHART_COHORTS, HOUR)
     when_old = np.clip(HOUR * (age / HOURLY_AGE) ** 2, HOUR, drawable)
     return np.minimum(age * WIDTH_PER_AGE, when_old)
+
+
+def _is_void(status: np.ndarray, action: np.ndarray) -> np.ndarray:
+    """The outcome will never be known, and no hold-out stands for it."""
+    return (status == Status.VOID) | ((status == Status.DECLINED) & (action != Action.BLOCK))
 
 
 def _net_change(changes: StatusChanges, status: Status) -> np.ndarray:

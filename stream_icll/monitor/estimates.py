@@ -12,6 +12,7 @@ from stream_icll.monitor.series import prefix_sums, suffix_sums
 
 RECENT_FRAUDS = 100  # behind each headline rate, which is then good to about a fifth
 MIN_REPORTED = 0.1  # with a smaller share of frauds reported, a rate is mostly guesswork
+MAX_VOID_ALERTS = 0.5  # with a larger share of alerts that have no outcome, the rest cannot speak for them
 MAX_POOLED_PERIODS = 5  # more would blur a change over too much of a chart
 
 RATES_FROM_LABELS = ("confirmed", "low", "high", "precision", "recall")
@@ -28,6 +29,8 @@ class RateCounts(Columns):
     alerts: np.ndarray
     frauds: np.ndarray
     caught: np.ndarray
+    doubt: np.ndarray  # the margin of error of the frauds that the hold-out stands for
+    void_alerts: np.ndarray
     knowable_rows: np.ndarray  # all but those whose outcome will never be known
     # The knowable rows and alerts, scaled down to the share of frauds reported so far.
     reported_rows: np.ndarray
@@ -35,8 +38,9 @@ class RateCounts(Columns):
 
     @classmethod
     def by_cohort(cls, monitor: Monitor) -> Self:
-        cohorts = monitor.cohorts
-        reported_share = np.mean(monitor.feed.reported_bounds(cohorts, monitor.delays), axis=0)
+        completed = monitor.completed()
+        cohorts = completed.cohorts
+        reported_share = monitor.reported()
         knowable_rows = cohorts.rows - cohorts.void
         return cls(
             rows=cohorts.rows,
@@ -45,6 +49,8 @@ class RateCounts(Columns):
             alerts=cohorts.alerts,
             frauds=cohorts.frauds,
             caught=cohorts.caught,
+            doubt=completed.doubt,
+            void_alerts=cohorts.void_alerts,
             knowable_rows=knowable_rows,
             reported_rows=reported_share * knowable_rows,
             reported_alerts=reported_share * (cohorts.alerts - cohorts.void_alerts),
@@ -71,10 +77,11 @@ class RateCounts(Columns):
         low, high = _poisson_interval(frauds)
         # A model that is warming up raises no alerts, so it has no precision or recall.
         measurable = (exposure > 0) & (self.warm_rows > 0)
+        measurable &= self.void_alerts <= MAX_VOID_ALERTS * self.alerts
         return {
             "confirmed": _share(frauds, exposure),
-            "low": _share(low, exposure),
-            "high": _share(high, exposure),
+            "low": _share(low - self.doubt, exposure),
+            "high": _share(high + self.doubt, exposure),
             "expected": _share(self.score_sum, self.warm_rows),
             "alert_rate": _share(self.alerts, self.rows),
             "precision": _share(self.caught, np.where(measurable, self.reported_alerts, 0)),

@@ -5,10 +5,19 @@ from typing import Literal, Self
 
 from stream_icll.serialization import StateDict
 
-Kind = Literal["labels_stopped", "fraud_rise", "fraud_fall", "expected_rise", "precision_fall", "input_shift"]
+Kind = Literal[
+    "labels_stopped",
+    "alerts_unconfirmed",
+    "fraud_rise",
+    "fraud_fall",
+    "expected_rise",
+    "precision_fall",
+    "input_shift",
+]
 # By priority: an incident is named after the first of its signals in this order.
 HEADLINES: dict[Kind, str] = {
     "labels_stopped": "Labels stopped arriving",
+    "alerts_unconfirmed": "Alerts get no chargebacks, so they are probably being declined without saying so",
     "fraud_rise": "Confirmed fraud rate rose",
     "fraud_fall": "Confirmed fraud rate fell",
     "expected_rise": "Expected fraud rate rose",
@@ -16,11 +25,15 @@ HEADLINES: dict[Kind, str] = {
     "input_shift": "Inputs shifted",
 }
 KINDS = list(HEADLINES)
-ABOUT_FRAUD = {"fraud_rise", "fraud_fall", "expected_rise", "precision_fall"}
+ABOUT_FRAUD = {"alerts_unconfirmed", "fraud_rise", "fraud_fall", "expected_rise", "precision_fall"}
 # Pairs of signals that are not taken to share a cause, however they overlap.
 UNRELATED_KINDS = [
     {"fraud_fall", "fraud_rise"},
     {"fraud_fall", "expected_rise"},
+    {"alerts_unconfirmed", "labels_stopped"},
+    {"alerts_unconfirmed", "fraud_rise"},
+    {"alerts_unconfirmed", "expected_rise"},
+    {"alerts_unconfirmed", "input_shift"},
     {"labels_stopped", "fraud_rise"},
     {"labels_stopped", "expected_rise"},
     {"labels_stopped", "input_shift"},

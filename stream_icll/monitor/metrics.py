@@ -45,7 +45,11 @@ class MonitorCollector(Collector):
         yield from _gauges(RATE_GAUGES, recent_rates(monitor))
         yield from _gauges(MODEL_GAUGES, model)
         yield from _layer_gauges(model.get("layers", []))
-        yield _money_gauge(monitor.cohorts)
+        yield _money_gauge(monitor.completed().cohorts)
+        cost = monitor.cohorts.held_fraud_amount.sum()
+        yield GaugeMetricFamily(
+            "stream_icll_holdout_cost", "Money in confirmed frauds that were held out.", cost
+        )
         yield from _incident_metrics(monitor)
 
 
@@ -63,7 +67,7 @@ def _layer_gauges(layers: list[dict[str, Any]]) -> Iterator[Metric]:
 def _money_gauge(cohorts: Cohorts) -> Metric:
     caught = cohorts.caught_amount.sum()
     by_outcome = {"caught": caught, "missed": cohorts.fraud_amount.sum() - caught}
-    help_text = "Money in confirmed frauds, by whether they alerted."
+    help_text = "Money in confirmed frauds and those that the hold-out stands for, by whether they alerted."
     return _labelled_gauge("fraud_amount", help_text, "outcome", by_outcome)
 
 

@@ -16,7 +16,9 @@ from stream_icll.monitor.observations import Probe, Scored, StatusChanges
 from stream_icll.monitor.pending import PendingBatch
 from stream_icll.monitor.rates import RateShiftDetector
 from stream_icll.monitor.series import RateSeries
-from stream_icll.schema.labels import Status
+from stream_icll.monitor.unconfirmed import UnconfirmedAlerts
+from stream_icll.monitor.unseen import Completed, complete
+from stream_icll.schema.labels import Source, Status
 from stream_icll.serialization import StateDict, pack, unpack
 
 # A check costs the same however little is new, so batches wait until there are this many rows.
@@ -37,7 +39,9 @@ class Monitor:
     def __init__(self) -> None:
         self.now: float | None = None
         self.delays = Delays.fixed(np.inf)
-        self.cohorts = Cohorts.starting_at([])
+        self.review_delays: Delays | None = None
+        self.cohorts = Cohorts.starting_at([])  # as labels have shown them
+        self.unconfirmed = UnconfirmedAlerts()
         self.feed = LabelFeed()
         self.inputs = InputShiftDetector()
         self.confirmed_rate = RateShiftDetector(["fraud_rise", "fraud_fall"])
@@ -57,7 +61,13 @@ class Monitor:
         return [group.incident() for group in self.tracker.groups]
 
     def observe(
-        self, scored: Scored, outcomes: StatusChanges, probe: Probe, delays: Delays, now: float
+        self,
+        scored: Scored,
+        outcomes: StatusChanges,
+        probe: Probe,
+        delays: Delays,
+        now: float,
+        review_delays: Delays | None = None,
     ) -> list[Incident]:
         """Return the incidents that opened, ended, or were confirmed by labels (under the same id).
 
@@ -69,6 +79,7 @@ class Monitor:
         with self._lock:
             self.now = float(now)
             self.delays = delays
+            self.review_delays = review_delays
             self._pending.append(PendingBatch(scored, outcomes, probe))
             self._pending_rows += rows
             self._pending_calls += 1
@@ -77,6 +88,24 @@ class Monitor:
             batch = self._take_pending()
             self._count(batch, self.now)
             return self._check(batch.probe, self.now)
+
+    def reported(self) -> np.ndarray:
+        """The share of each cohort's frauds that chargebacks have shown by now."""
+        return np.mean(self.feed.reported_bounds(self.cohorts, self.delays), axis=0)
+
+    def reported_of_alerts(self) -> np.ndarray:
+        """The same for its reviewed alerts, which have verdicts too."""
+        if not self.review_delays or self.now is None:
+            return self.reported()
+        age = self.now - (self.cohorts.start + self.cohorts.end) / 2
+        return np.maximum(self.reported(), self.review_delays.reported(age))
+
+    def completed(self) -> Completed:
+        reported = self.reported()
+        review_lead = np.ones(len(reported))
+        if self.review_delays:
+            review_lead = np.maximum(self.reported_of_alerts() / np.maximum(reported, 1e-9), 1)
+        return complete(self.cohorts, reported, review_lead, self.unconfirmed.spans)
 
     def note_alerts(self, alerts: list[dict[str, Any]]) -> None:
         """Keep the latest alerts, with their reasons, for the dashboard."""
@@ -99,7 +128,9 @@ class Monitor:
         with self._lock:
             return {
                 "now": self.now,
-                "delays": {"steps": self.delays.steps.copy(), "shares": self.delays.shares.copy()},
+                "delays": self.delays.state(),
+                "review_delays": self.review_delays and self.review_delays.state(),
+                "unconfirmed": self.unconfirmed.state(),
                 "cohorts": self.cohorts.state(),
                 "feed": self.feed.state(),
                 "inputs": self.inputs.state(),
@@ -121,7 +152,9 @@ class Monitor:
         """Keys that are not known are ignored, at any depth."""
         monitor = cls()
         monitor.now = state["now"]
-        monitor.delays = Delays(steps=state["delays"]["steps"], shares=state["delays"]["shares"])
+        monitor.delays = Delays.restore(state["delays"])
+        monitor.review_delays = state["review_delays"] and Delays.restore(state["review_delays"])
+        monitor.unconfirmed = UnconfirmedAlerts.restore(state["unconfirmed"])
         monitor.cohorts = Cohorts.restore(state["cohorts"])
         monitor.feed = LabelFeed.restore(state["feed"])
         monitor.inputs = InputShiftDetector.restore(state["inputs"])
@@ -154,8 +187,10 @@ class Monitor:
         changes = batch.status_changes
         self.cohorts = self.cohorts.with_scored(batch.scored, now)
         self.cohorts.count_status_changes(changes)
-        by_label = changes.status != Status.MATURED
-        self.feed.update(changes.label_time[by_label], self.cohorts, now)
+        # Verdicts on alerts, and word of what was declined, would hide that the chargebacks have stopped.
+        is_label = np.isin(changes.status, (Status.LEGITIMATE, Status.FRAUD, Status.VOID))
+        is_verdict = changes.alert & (changes.source == Source.REVIEW)
+        self.feed.update(changes.label_time[is_label & ~is_verdict], self.cohorts, now)
 
     def _forget_the_future(self, now: float) -> None:
         """Drop what was counted while the clock believed a stray date."""
@@ -165,8 +200,11 @@ class Monitor:
 
     def _check(self, probe: Probe, now: float) -> list[Incident]:
         """Run every signal, and return the incidents that are worth a message."""
-        confirmed, precision = self._series_from_labels()
+        min_reported, max_reported = self.feed.reported_bounds(self.cohorts, self.delays)
+        unconfirmed = self.unconfirmed.check(self.cohorts, min_reported, now)
+        confirmed, precision = self._series_from_labels(min_reported, max_reported)
         changes = [
+            unconfirmed,
             self.feed.check(self.cohorts, self.delays, now),
             self.confirmed_rate.check(confirmed),
             # A young model whose scores climb towards the confirmed rate is learning, and that is no news.
@@ -176,10 +214,11 @@ class Monitor:
         ]
         return self.tracker.record([change for change in changes if change], now)
 
-    def _series_from_labels(self) -> tuple[RateSeries, RateSeries]:
+    def _series_from_labels(
+        self, min_reported: np.ndarray, max_reported: np.ndarray
+    ) -> tuple[RateSeries, RateSeries]:
         """The confirmed fraud rate and the precision, over the cohorts that labels can speak for."""
-        cohorts = self.cohorts
-        min_reported, max_reported = self.feed.reported_bounds(cohorts, self.delays)
+        cohorts = self.completed().cohorts
         confirmed = RateSeries(
             start=cohorts.start,
             end=cohorts.end,

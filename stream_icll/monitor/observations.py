@@ -15,6 +15,8 @@ class Scored(Columns):
     score: np.ndarray
     alert: np.ndarray
     warming_up: np.ndarray
+    amount: np.ndarray
+    action: np.ndarray
 
 
 @dataclass
@@ -27,6 +29,9 @@ class StatusChanges(Columns):
     label_time: np.ndarray
     previous: np.ndarray
     status: np.ndarray
+    score: np.ndarray
+    action: np.ndarray
+    source: np.ndarray
 
 
 @dataclass

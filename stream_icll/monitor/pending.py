@@ -32,6 +32,8 @@ class PendingBatch:
             "score": self.scored.score.copy(),
             "alert": self.scored.alert.copy(),
             "warming_up": self.scored.warming_up.copy(),
+            "amount": self.scored.amount.copy(),
+            "action": self.scored.action.copy(),
         }
         changes = {
             "time": self.status_changes.time.copy(),
@@ -40,6 +42,9 @@ class PendingBatch:
             "label_time": self.status_changes.label_time.copy(),
             "previous": self.status_changes.previous.copy(),
             "status": self.status_changes.status.copy(),
+            "score": self.status_changes.score.copy(),
+            "action": self.status_changes.action.copy(),
+            "source": self.status_changes.source.copy(),
         }
         probe = {
             "time": self.probe.time.copy(),
@@ -57,6 +62,8 @@ class PendingBatch:
                 score=scored["score"],
                 alert=scored["alert"],
                 warming_up=scored["warming_up"],
+                amount=scored["amount"],
+                action=scored["action"],
             ),
             status_changes=StatusChanges(
                 time=changes["time"],
@@ -65,6 +72,9 @@ class PendingBatch:
                 label_time=changes["label_time"],
                 previous=changes["previous"],
                 status=changes["status"],
+                score=changes["score"],
+                action=changes["action"],
+                source=changes["source"],
             ),
             probe=Probe(time=probe["time"], values=probe["values"], columns=probe["columns"]),
         )

@@ -15,6 +15,9 @@ from stream_icll.serialization import StateDict
 EVENTS = {
     "transactions": "Transactions scored.",
     "alerts": "Transactions that raised an alert.",
+    "blocked": "Alerts that were blocked.",
+    "held_out": "Alerts that would have been blocked, and were let through to learn from.",
+    "declined": "Payments that the user said, or is presumed, to have stopped.",
     "redelivered": "Transactions seen again and answered with their stored score.",
     "reused_ids": "Transactions that reused an id with other content.",
     "stray_times": "Transactions and labels dated far from the rest of the stream.",

@@ -10,6 +10,7 @@ from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.estimates import RateCounts, recent_rates
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.service_metrics import SAMPLE_COLUMNS, SAMPLE_SECONDS, ServiceMetrics
+from stream_icll.monitor.totals import estimated_totals
 
 # A chart has fewer, steadier points where frauds are few.
 FRAUDS_PER_POINT = 15  # for a standard error of about a quarter
@@ -39,7 +40,8 @@ LATEST_DATE = 1e10
 
 def stream_view(monitor: Monitor, span: float = np.inf) -> dict[str, Any]:
     """Describe a snapshot, with charts of the last `span` seconds."""
-    cohorts = monitor.cohorts
+    cohorts = monitor.completed().cohorts
+    estimates = estimated_totals(monitor)
     return {
         "now": monitor.now,
         "dated": monitor.now is not None and EARLIEST_DATE < monitor.now < LATEST_DATE,
@@ -50,7 +52,11 @@ def stream_view(monitor: Monitor, span: float = np.inf) -> dict[str, Any]:
             "caught": float(cohorts.caught.sum()),
             "fraud_amount": float(cohorts.fraud_amount.sum()),
             "caught_amount": float(cohorts.caught_amount.sum()),
+            "blocked": float(cohorts.blocked.sum()),
+            "held_out": float(cohorts.held.sum()),
+            "holdout_cost": float(cohorts.held_fraud_amount.sum()),
         },
+        "estimates": {name: estimate and estimate._asdict() for name, estimate in estimates.items()},
         "recent": recent_rates(monitor),
         "timeline": _timeline(monitor, span) if len(cohorts) else None,
         "incidents": msgspec.to_builtins(monitor.incidents[::-1]),
@@ -75,7 +81,7 @@ def process_view(service_metrics: ServiceMetrics) -> dict[str, Any]:
 def _timeline(monitor: Monitor, span: float) -> dict[str, Any]:
     """The rates and the money over time, with cohorts merged into points of one width."""
     charted = _charted_cohorts(monitor.cohorts, span)
-    cohorts = monitor.cohorts[charted]
+    cohorts = monitor.completed().cohorts[charted]
     width = _point_width(cohorts)
     point_of_cohort = (cohorts.start + cohorts.end) / 2 // width
     firsts = np.flatnonzero(np.diff(point_of_cohort, prepend=-np.inf))

@@ -17,6 +17,7 @@ from stream_icll.engine.detector import LARGEST_BATCH, Step
 from stream_icll.engine.memory_store import MemoryTransactionStore
 from stream_icll.errors import UserError
 from stream_icll.files import FileHistory, open_history
+from stream_icll.offline.closed_loop import ClosedLoop
 from stream_icll.offline.metrics import Results, day_of
 from stream_icll.offline.timeline import Timeline, label_delay
 from stream_icll.processor import Batch, Processor, Reasons
@@ -57,13 +58,19 @@ class Backtest:
     """Plays a history to a processor, its labels late, and keeps each answer beside the truth."""
 
     def __init__(
-        self, history: FileHistory, timeline: Timeline, processor: Processor, leaves_state: bool
+        self,
+        history: FileHistory,
+        timeline: Timeline,
+        processor: Processor,
+        leaves_state: bool,
+        loop: ClosedLoop | None,
     ) -> None:
         self.history = history
         self.timeline = timeline
         self.processor = processor
         self.counts: Counter[str] = Counter()
         self.warming_up = 0  # rows
+        self.loop = loop  # None while nobody acts on the alerts
         self._leaves_state = leaves_state
         self._results: list[Results] = []
 
@@ -84,7 +91,7 @@ class Backtest:
                 start = end
         if self._leaves_state:
             # The last labels wait in the state until the service's clock reaches them.
-            self.processor.process(Batch(encoded.transactions[:0], self._labels_before(np.inf)))
+            self.processor.process(self._batch(encoded.transactions[:0], np.inf))
             self.processor.checkpoint()
 
     def _encode(self, chunk: Chunk) -> _EncodedChunk:
@@ -94,19 +101,22 @@ class Backtest:
         columns = {name: chunk.table[name].combine_chunks() for name in chunk.table.column_names}
         return _EncodedChunk(chunk, ids, columns, self.processor.encoder.read(ids, chunk.time, columns))
 
-    def _labels_before(self, time: float) -> Labels:
-        due = self.timeline.due(time)
-        return Labels.chargebacks(due.subject, due.known, due.fraud)
+    def _batch(self, transactions: Transactions, labels_before: float) -> Batch:
+        due = self.timeline.due(labels_before)
+        labels = Labels.chargebacks(due.subject, due.known, due.fraud)
+        return Batch(transactions, self.loop.labels(labels, transactions.key) if self.loop else labels)
 
     def _step(self, encoded: _EncodedChunk, rows: slice, explain: bool) -> Played:
         transactions = encoded.transactions[rows]
-        batch = Batch(transactions, self._labels_before(transactions.time[-1]))
+        batch = self._batch(transactions, transactions.time[-1])
         if explain:
             batch.ids = encoded.ids[rows]
             batch.cell = partial(encoded.cell, rows.start)
         result = self.processor.process(batch)
         assert result.step
         self.counts.update(result.counts)
+        if self.loop:
+            self.loop.follow(result.step.answers, encoded.chunk.fraud[rows], transactions.time)
         self._record(result.step, encoded.chunk.fraud[rows], transactions.time)
         return Played(result.step, encoded.chunk.ids[rows], transactions.time, result.reasons)
 
@@ -119,6 +129,7 @@ class Backtest:
             alert=answers.decisions.alert,
             amount=answers.amount.astype(np.float32),
             day=day_of(time),
+            action=answers.decisions.action,
             entity=answers.entities[:, 0].copy()
             if answers.entities.size
             else np.zeros(len(answers), np.uint64),
@@ -144,6 +155,7 @@ def open_backtest(
     alerts: AlertSettings,
     state: StateSettings,
     notify: Callable[[str], None],
+    review_delay: float | None = None,
 ) -> Iterator[Backtest]:
     with ExitStack() as stack:
         history = stack.enter_context(open_history(files, roles, source, notify=notify))
@@ -169,7 +181,10 @@ def open_backtest(
             manager = EphemeralState(history.roles, MemoryTransactionStore(_fraud_keys(history)))
         processor = Processor(manager, model, alerts)
         processor.recover()
-        yield Backtest(history, timeline, processor, leaves_state)
+        loop = None
+        if alerts.block_above is not None or review_delay is not None:
+            loop = ClosedLoop(review_delay, has_legitimate_labels=history.legitimate > 0)
+        yield Backtest(history, timeline, processor, leaves_state, loop)
 
 
 @contextmanager

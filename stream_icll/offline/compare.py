@@ -13,7 +13,8 @@ from stream_icll.engine.records import ScoredTransactions
 from stream_icll.model.examples import Examples, Feedback
 from stream_icll.model.model import Model
 from stream_icll.offline.metrics import Results, alert_metrics, ranking_metrics
-from stream_icll.settings import METHODS, AlertSettings, ModelSettings
+from stream_icll.schema.actions import Action
+from stream_icll.settings import METHODS, ModelSettings
 
 # Of the bootstrap.
 STRETCHES = 200  # of time, which are drawn
@@ -25,10 +26,10 @@ SEED_NOISE = 0.01  # of average precision: another seed moves it this much, whic
 class Shadow:
     """Another model and policy, fed what a detector's own are fed. Its store must number rows from 0."""
 
-    def __init__(self, name: str, settings: ModelSettings, alerts: AlertSettings, rows: int) -> None:
+    def __init__(self, name: str, settings: ModelSettings, policy: Policy, rows: int) -> None:
         self.name = name
         self.model = Model(replace(settings, **METHODS[name]))
-        self._policy = Policy(alerts)
+        self._policy = Policy(policy.settings, policy.blocker)
         # By row id.
         self.score = np.empty(rows, np.float32)
         self._margin = np.empty(rows, np.float32)
@@ -52,7 +53,7 @@ class Shadow:
         decisions = self._policy.decide(new.key, scores, new.amount)
         self._policy.record(new.key, scores, decisions)
         examples = self.model.window.sample(
-            ScoredTransactions.of(new, scores=scores).as_examples(step.features)
+            ScoredTransactions.of(new, scores=scores, decisions=decisions).as_examples(step.features)
         )
         self.model.learn_after(later_labels, len(new), examples, labels.until)
         if self.model.refresh(detector.featurizer.features, wait=True):
@@ -71,7 +72,10 @@ class Shadow:
         row_ids = labels.changes.transactions.row_id[feedback.updates.touch_fraud]
         score = self.score[row_ids].astype(float)
         margin = self._margin[row_ids].astype(float)
-        return Feedback(feedback.updates, Examples.of(feedback.frauds, score=score, margin=margin))
+        action = np.where(self._alert[row_ids], np.int8(Action.REVIEW), np.int8(Action.ALLOW))
+        return Feedback(
+            feedback.updates, Examples.of(feedback.frauds, score=score, margin=margin, action=action)
+        )
 
     def results(self, of_detector: Results) -> Results:
         row_ids = np.concatenate(self._row_ids)

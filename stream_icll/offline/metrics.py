@@ -6,6 +6,9 @@ import numpy as np
 
 from stream_icll.columns import Columns
 from stream_icll.durations import DAY
+from stream_icll.monitor.monitor import Monitor
+from stream_icll.monitor.totals import estimated_totals
+from stream_icll.schema.actions import Action
 from stream_icll.settings import AlertSettings, Roles
 
 
@@ -19,6 +22,7 @@ class Results(Columns):
     amount: np.ndarray
     day: np.ndarray
     entity: np.ndarray  # the first kind's hash, or 0
+    action: np.ndarray
 
     def judged(self) -> "Results":
         """The rows to take metrics on, with `fraud` as a boolean and no amount negative or missing.
@@ -107,7 +111,8 @@ def alert_metrics(results: Results, review_cost: float) -> dict[str, float | Non
     frauds = int(np.count_nonzero(results.fraud))
     alerts = int(np.count_nonzero(results.alert))
     true_positives = int(np.count_nonzero(caught))
-    money_caught = float(results.amount[caught].sum(dtype=float))
+    held_out = results.action == Action.HOLD_OUT
+    money_caught = float(results.amount[caught & ~held_out].sum(dtype=float))
     return {
         "frauds": frauds,
         "alerts": alerts,
@@ -116,7 +121,37 @@ def alert_metrics(results: Results, review_cost: float) -> dict[str, float | Non
         "predicted_over_actual": float(results.score.sum(dtype=float)) / frauds if frauds else None,
         "money_caught": money_caught,
         "money_missed": float(results.amount[missed].sum(dtype=float)),
-        "money_saved": money_caught - review_cost * alerts,
+        "money_saved": money_caught - review_cost * (alerts - int(np.count_nonzero(held_out))),
+    }
+
+
+def _blocking_metrics(results: Results) -> dict[str, float | None]:
+    blocked = results.action == Action.BLOCK
+    held_out = results.action == Action.HOLD_OUT
+    return {
+        "blocked": int(np.count_nonzero(blocked)),
+        "blocked_legitimate": int(np.count_nonzero(blocked & ~results.fraud)),
+        "held_out": int(np.count_nonzero(held_out)),
+        "money_lost_to_holdout": float(results.amount[held_out & results.fraud].sum(dtype=float)),
+    }
+
+
+def beside_estimates(
+    results: Results, monitor: Monitor, roles: Roles, review_cost: float
+) -> dict[str, dict[str, float | None]]:
+    """The truth, and what the service would have estimated without the labels that it never got."""
+    truth = alert_metrics(results, review_cost) | {"fraud_rate": float(results.fraud.mean())}
+    estimates = estimated_totals(monitor.snapshot())
+    caught = estimates.pop("money_caught")
+    if roles.amount:
+        acted_on = np.count_nonzero(results.alert & (results.action != Action.HOLD_OUT))
+        estimates["money_saved"] = caught and caught.less(review_cost * int(acted_on))
+    unknown = (None, None, None)
+    return {
+        name: dict(
+            zip(("truth", "estimate", "low", "high"), (truth[name], *(estimate or unknown)), strict=True)
+        )
+        for name, estimate in estimates.items()
     }
 
 
@@ -127,6 +162,8 @@ def summarise(results: Results, roles: Roles, alerts: AlertSettings) -> dict[str
     metrics |= alert_metrics(results, alerts.review_cost)
     if roles.entity:
         metrics["top_k_precision"] = daily_precision(results, alerts.top_k)
+    if alerts.block_above is not None:
+        metrics |= _blocking_metrics(results)
     if not roles.amount:
         metrics = {name: value for name, value in metrics.items() if not name.startswith("money")}
     return metrics

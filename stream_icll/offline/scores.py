@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from stream_icll.files import ScoresFile
 from stream_icll.offline.backtest import Played
+from stream_icll.schema.actions import DECISIONS, Action
 
 HELD = 65_536  # rows written at once, since a write has a fixed cost that a step's rows do not repay
 
@@ -29,6 +30,8 @@ def _table(played: Played) -> pa.Table:
             "layer1": pa.array(answers.scores.layer1, mask=~answers.decisions.alert),
             "layer2": pa.array(answers.scores.layer2, mask=~answers.decisions.alert),
             "reasons": pa.array([*reasons, None], pa.string()).take(at),
+            "decision": pa.array(DECISIONS).take(answers.decisions.action),
+            "holdout": answers.decisions.action == Action.HOLD_OUT,
         }
     )
 

@@ -17,6 +17,7 @@ class Status(IntEnum):
     FRAUD = 1
     MATURED = 2  # no label came in time, so it counts as legitimate
     VOID = 3  # the outcome will never be known
+    DECLINED = 4  # the payment was stopped, so it can have no chargeback unless it is let through after all
 
 
 class Source(IntEnum):
@@ -32,7 +33,7 @@ class Labels(Columns):
 
     key: np.ndarray = column(np.uint64)  # hash of the transaction's id
     time: np.ndarray = column(np.float64)  # when the label became known; NaN for the stream's present
-    status: np.ndarray = column(np.int8)
+    status: np.ndarray = column(np.int8)  # WAITING says that the payment was approved
     source: np.ndarray = column(np.int8)
 
     @classmethod

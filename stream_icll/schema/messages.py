@@ -1,7 +1,7 @@
 """Transaction and label messages to the detector's batches."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_icll.schema.cells import spell, spell_all, spell_column, to_column
 from stream_icll.schema.encoder import MAX_COLUMNS, Encoder, Transactions, id_keys
-from stream_icll.schema.labels import Labels, Status
+from stream_icll.schema.labels import Labels, Source, Status
 from stream_icll.schema.outcomes import BLANK, UNREADABLE, parse_labels
 from stream_icll.schema.payloads import Fields, FramedReader, PayloadReader, SchemaHeaders, Unreadable
 from stream_icll.schema.times import parse_times
@@ -21,11 +21,27 @@ MAX_ID_LENGTH = 256  # an id is copied into its score; this holds several UUIDs
 SCHEMA_HEADER = "__value_schema_id"
 
 
+@dataclass(frozen=True)
+class Said:
+    """What a label message says, and who says it."""
+
+    status: int
+    source: int
+
+
+_SAID = {
+    (status, source): Said(status, source)
+    for status in (*map(int, Status), UNREADABLE)
+    for source in map(int, Source)
+}
+_OUTCOMES = {"declined": Status.DECLINED, "approved": Status.WAITING}
+
+
 @dataclass
 class Parsed:
     """A batch of messages, with the id and time of each."""
 
-    content: list[Any]  # a transaction's fields or a label's status; `Unreadable` if it cannot be used
+    content: list[Any]  # a transaction's fields or what a label `Said`; `Unreadable` if it cannot be used
     ids: list[str]
     time: np.ndarray  # NaN where there is none
 
@@ -57,16 +73,27 @@ class Decoder:
     def parse_labels(self, values: Sequence[bytes | None], schema_headers: SchemaHeaders = None) -> Parsed:
         parsed, objects = self._parse(values, schema_headers, "id", ["time"])
         status = self._outcomes(_cells(objects, "label"))
-        absent = ~np.fromiter(map(dict.__contains__, objects, repeat("label")), bool)
-        parsed.refuse(absent | (status == UNREADABLE), "no readable 'label'; send true, false or null")
+        has_label = np.fromiter(map(dict.__contains__, objects, repeat("label")), bool)
+        no_answer = status == BLANK
+        status[no_answer] = Status.VOID
+        # Beside an answer, `outcome` is a field of the user's own.
+        outcome = _words(_cells(objects, "outcome"), _OUTCOMES)
+        is_outcome = no_answer & (outcome != UNREADABLE)
+        status[is_outcome] = outcome[is_outcome]
+        parsed.refuse(
+            ~(has_label | is_outcome) | (status == UNREADABLE),
+            "no readable 'label'; send true, false or null, or an 'outcome' of declined or approved",
+        )
+        # So is any other `source`.
+        by_review = _words(_cells(objects, "source"), {"review": Source.REVIEW}) == Source.REVIEW
         undated = np.isnan(parsed.time)
         if undated.any():
             written = np.array([time is not None and spell(time) != "" for time in _cells(objects, "time")])
             parsed.refuse(undated & written, "no readable time in 'time'")
-        status[status == BLANK] = Status.VOID
+        said = map(_SAID.__getitem__, zip(status.tolist(), by_review.tolist(), strict=True))
         parsed.content = [
             each if type(each) is Unreadable else says
-            for each, says in zip(parsed.content, status.tolist(), strict=True)
+            for each, says in zip(parsed.content, said, strict=True)
         ]
         return parsed
 
@@ -77,8 +104,10 @@ class Decoder:
         columns = {name: to_column(_cells(rows, name)) for name in names - self._no_features}
         return self._encoder.read(ids, time, columns)
 
-    def labels(self, status: Sequence[int], ids: list[str], time: np.ndarray) -> Labels:
-        return Labels.chargebacks(id_keys(ids), time, np.array(status, np.int8))
+    def labels(self, said: Sequence[Said], ids: list[str], time: np.ndarray) -> Labels:
+        status = np.array([each.status for each in said], np.int8)
+        source = np.array([each.source for each in said], np.int8)
+        return Labels(id_keys(ids), time, status, source)
 
     def _parse(
         self, values: Sequence[bytes | None], headers: SchemaHeaders, id_name: str, time_names: Sequence[str]
@@ -109,6 +138,13 @@ class Decoder:
                 if type(cell) is bool:
                     outcomes[row] = cell
         return outcomes
+
+
+def _words(cells: list[Any], meanings: Mapping[str, int]) -> np.ndarray:
+    """The meaning of each cell, in any case, or UNREADABLE."""
+    if cells.count(None) == len(cells):
+        return np.full(len(cells), UNREADABLE, np.int8)
+    return np.array([meanings.get(text.lower(), UNREADABLE) for text in spell_all(cells)], np.int8)
 
 
 def _ids(cells: list[Any]) -> list[str]:

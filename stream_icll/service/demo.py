@@ -17,19 +17,21 @@ from stream_icll.durations import DAY
 from stream_icll.kafka.memory import MemoryBroker
 from stream_icll.offline.metrics import Results, alert_metrics, ranking_metrics
 from stream_icll.offline.replay import Replay
-from stream_icll.offline.timeline import Timeline
+from stream_icll.service.obeying import ObeyingTimeline
 from stream_icll.service.outbox import Score
 from stream_icll.service.service import Service
-from stream_icll.settings import KafkaSettings, StateSettings
+from stream_icll.settings import AlertSettings, KafkaSettings, StateSettings
 from stream_icll.simulator import LABEL_DELAY, ROLES, Simulator
 
 PERIOD = 4  # days
 DAYS = 60
 WAVE = (32, 40)
+BLOCK_ABOVE = 0.9
 MOST_AHEAD = 5_000  # transactions sent but not yet scored
 STORY = (
     f"The detector starts out knowing nothing, and labels come about a day late. On day {WAVE[0] + 1} a kind of\n"
-    f"fraud that it has never seen arrives in a wave, which ebbs after day {WAVE[1]}."
+    f"fraud that it has never seen arrives in a wave, which ebbs after day {WAVE[1]}. Alerts that score\n"
+    f"{BLOCK_ABOVE} or more are blocked and get no label, but for one in twenty that is held out to learn from."
 )
 
 
@@ -69,7 +71,7 @@ class Demo:
         sent = 0
         replay = Replay(
             self.simulator,
-            Timeline(LABEL_DELAY),
+            ObeyingTimeline(LABEL_DELAY, self.broker, service.stop),
             ROLES,
             service.kafka,
             speed=self.speed,
@@ -87,9 +89,10 @@ class Demo:
         ]
         score = np.array([each.score for each in scores])
         alert = np.array([each.alert for each in scores])
-        figures = alert_metrics(Results(fraud, score, alert, *np.zeros((3, len(fraud)))), 0)
+        figures = alert_metrics(Results(fraud, score, alert, *np.zeros((4, len(fraud)))), 0)
         note = "  warming up" if scores[0].warming_up else "  fraud wave" * (WAVE[0] <= day < WAVE[1])
         period = {"days": f"{day + 1}-{day + PERIOD}", "payments": len(fraud), "note": note}
+        period["blocked"] = sum(each.decision == "block" for each in scores)
         return figures | period | {"average_precision": ranking_metrics(fraud, score)[0]}
 
 
@@ -98,5 +101,12 @@ def open_demo(seconds: float, linger: bool, stop: Event) -> Iterator[Demo]:
     broker = MemoryBroker()
     simulator = Simulator(days=None if linger else DAYS, wave=WAVE)
     with TemporaryDirectory(prefix="stream-icll-") as folder:
-        service = Service(broker, KafkaSettings(), StateSettings(state_dir=Path(folder)), ROLES, stop=stop)
+        service = Service(
+            broker,
+            KafkaSettings(),
+            StateSettings(state_dir=Path(folder)),
+            ROLES,
+            alerts=AlertSettings(block_above=BLOCK_ABOVE),
+            stop=stop,
+        )
         yield Demo(service, broker, simulator, DAYS * DAY / seconds)

@@ -13,6 +13,7 @@ from stream_icll.engine.records import ScoredTransactions
 from stream_icll.kafka import Sender
 from stream_icll.monitor.incidents import Incident
 from stream_icll.processor import Reasons
+from stream_icll.schema.actions import DECISIONS, Action
 from stream_icll.schema.messages import SCHEMA_HEADER, Unreadable
 from stream_icll.service.buffers import Messages
 from stream_icll.settings import KafkaSettings, Roles
@@ -28,7 +29,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Score(msgspec.Struct, omit_defaults=True, gc=False):
-    """A message on the scores topic. Only an alert has the last three fields."""
+    """A message on the scores topic. Only an alert has the last three fields, and only a held-out one `holdout`."""
 
     id: Any
     time: Any
@@ -36,6 +37,8 @@ class Score(msgspec.Struct, omit_defaults=True, gc=False):
     alert: bool
     model_version: int
     warming_up: bool
+    decision: str
+    holdout: bool = False
     layer1: float | None = None
     layer2: float | None = None
     reasons: list[Reason] | None = None
@@ -71,6 +74,8 @@ class Outbox:
                 answers.decisions.alert.tolist(),
                 scores.version.tolist(),
                 scores.warming_up.tolist(),
+                map(DECISIONS.__getitem__, answers.decisions.action.tolist()),
+                (answers.decisions.action == Action.HOLD_OUT).tolist(),
             )
         )
         for row, why in reasons.items():

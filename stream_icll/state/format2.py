@@ -34,6 +34,10 @@ _HISTORY_COUNTERS = """
 """
 _CATEGORY_COUNTERS = "last_seen count frauds"
 
+_NEW_COHORT_SUMS = (
+    "promised blocked blocked_score blocked_amount held held_amount held_frauds held_fraud_amount"
+)
+
 _RENAMED = {
     "known": "label_time",
     "active": "active_time",
@@ -104,7 +108,17 @@ def heads(columns: StateDict) -> StateDict:
 
 def bodies(columns: StateDict) -> StateDict:
     """Every alert was a review."""
-    return _renamed(columns) | {"action": columns["alert"].astype(np.int8)}
+    return _renamed(columns) | {
+        "action": columns["alert"].astype(np.int8),
+        "pass_probability": np.ones(len(columns["alert"]), np.float32),
+    }
+
+
+def _examples(old: StateDict) -> StateDict:
+    """Which of them alerted was not kept."""
+    count = len(old["key"])
+    added = {"source": np.zeros(count, np.int8), "action": np.zeros(count, np.int8)}
+    return _renamed(old) | added | {"pass_probability": np.ones(count, np.float32)}
 
 
 def journal_entry(old: StateDict) -> StateDict:
@@ -118,12 +132,12 @@ def journal_entry(old: StateDict) -> StateDict:
         "clock": old["clock"],
         "transactions": unless_empty(bodies(heads(old["entries"]))),
         "categories": old["categories"],
-        "examples": unless_empty(_renamed(old["examples"])),
+        "examples": unless_empty(_examples(old["examples"])),
         "inputs": unless_empty({"time": old["probe"]["time"], "values": old["probe"]["values"]}),
         "changed": unless_empty(bodies(heads(changes))),
         "previous": unless_empty(heads(previous)),
         "first_row": first_row.astype(np.int32),
-        "frauds": unless_empty(_renamed(old["frauds"])),
+        "frauds": unless_empty(_examples(old["frauds"])),
         "fraud_categories": old["fraud_categories"],
         "labels_until": old["settled"],
     }
@@ -162,8 +176,9 @@ def _model(old: StateDict) -> StateDict:
     return {
         **{name: old[name] for name in ("rows", "now", "version", "schedule")},
         "window": {
-            "examples": _renamed(window["rows"]),
+            "examples": _examples(window["rows"]),
             "delays": window["delays"],
+            "review_delays": None,
             "fraud_rate": window["fraud_rate"],
             "sampling_rates": window["rates"],
         },
@@ -172,9 +187,18 @@ def _model(old: StateDict) -> StateDict:
 
 
 def _monitor(old: StateDict) -> StateDict:
-    if not old["waiting"]:
-        return old
-    scored, changes, probe = old["waiting"]
+    count = len(old["cohorts"]["start"])
+    return old | {
+        "cohorts": old["cohorts"] | {name: np.zeros(count) for name in _NEW_COHORT_SUMS.split()},
+        "review_delays": None,
+        "unconfirmed": {"spans": []},
+        "waiting": old["waiting"] and _waiting(*old["waiting"]),
+    }
+
+
+def _waiting(scored: StateDict, changes: StateDict, probe: StateDict) -> list[StateDict]:
     scored = {name: scored[name] for name in ("time", "score", "alert", "warming_up")}
+    scored |= {"amount": np.zeros(len(scored["time"])), "action": scored["alert"].astype(np.int8)}
     changes = {name: changes[name] for name in ("time", "amount", "alert", "known", "previous", "status")}
-    return old | {"waiting": [scored, _renamed(changes), probe]}
+    changes |= {"score": np.zeros(len(changes["time"])), "action": changes["alert"].astype(np.int8)}
+    return [scored, heads(changes), probe]

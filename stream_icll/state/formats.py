@@ -96,7 +96,7 @@ _SCORED = [
 ]
 _BODIES = {
     2: [("digest", "<u8"), ("active", "<f8"), *_SCORED],
-    3: [("digest", "<u8"), ("active_time", "<f8"), *_SCORED, ("action", "i1")],
+    3: [("digest", "<u8"), ("active_time", "<f8"), *_SCORED, ("action", "i1"), ("pass_probability", "<f4")],
 }
 
 
@@ -120,11 +120,12 @@ _OUTCOMES = ("status", "label_time", "source")
 _TRANSACTIONS = (
     *("row_id", "key", "digest", "time", "active_time", "amount", "entities", "deviation"),
     *("score", "margin", "layer1", "layer2", "version", "warming_up"),
-    *("alert", "action"),
+    *("alert", "action", "pass_probability"),
     *_OUTCOMES,
 )
 _EXAMPLES = (
     *("key", "time", "amount", "score", "margin", "features", "status", "label_time"),
+    *("source", "action", "pass_probability"),
     *("inclusion_probability", "priority", "release_time"),
 )
 
@@ -155,7 +156,13 @@ _MODEL = {
     "rows": None,
     "now": None,
     "version": None,
-    "window": {"examples": _EXAMPLES, "delays": _DELAYS, "fraud_rate": None, "sampling_rates": None},
+    "window": {
+        "examples": _EXAMPLES,
+        "delays": _DELAYS,
+        "review_delays": _DELAYS,
+        "fraud_rate": None,
+        "sampling_rates": None,
+    },
     "schedule": (
         "began",
         "window_surprise",
@@ -186,9 +193,13 @@ _RATE = {
 _MONITOR = {
     **dict.fromkeys(("now", "alerts", "model", "waiting", "rows", "calls")),
     "delays": _DELAYS,
+    "review_delays": _DELAYS,
+    "unconfirmed": ("spans",),
     "cohorts": (
         *("start", "end", "rows", "trusted", "score", "alerts", "void", "void_alerts"),
         *("frauds", "caught", "fraud_amount", "caught_amount"),
+        *("promised", "blocked", "blocked_score", "blocked_amount"),
+        *("held", "held_amount", "held_frauds", "held_fraud_amount"),
     ),
     "feed": {
         "latest": None,

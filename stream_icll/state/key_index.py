@@ -20,7 +20,7 @@ SWEEPS = 4
 @jit
 def _merge(old: np.ndarray, new: np.ndarray, last_block: int, slices: int) -> tuple[np.ndarray, np.ndarray]:
     """Join two sorted lists of (key, block). Returns those that the cursor has yet to pass, and the others."""
-    # The former from its start, the latter from its end.
+    # Filled with the former from its start, and with the latter from its end.
     merged = np.empty((len(old) + len(new), 2), np.int64)
     ahead = passed = 0
     i = j = 0

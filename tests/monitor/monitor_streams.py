@@ -40,7 +40,9 @@ class Stream:
         fraud = rng.random(rows) < rate if fraud is None else fraud
         alert = rng.random(rows) < np.where(fraud, recall, 0.001 * (recall > 0))
         amount = rng.lognormal(3.5, 1, rows)
-        scored = Scored(time, np.where(alert, 0.85, 0.002), alert, np.zeros(rows, bool))
+        scored = Scored(
+            time, np.where(alert, 0.85, 0.002), alert, np.zeros(rows, bool), amount, alert.astype(np.int8)
+        )
         delay = np.broadcast_to(delay, rows)
         steps = np.quantile(delay, np.linspace(0.0025, 0.9975, 200))
         label_time = np.where(fraud | (not fraud_only), time + delay, np.inf)
@@ -63,6 +65,7 @@ class Stream:
             outcomes = StatusChanges.of(
                 self.scored[rows],
                 amount=self.amount[rows],
+                source=np.zeros(len(rows), np.int8),
                 label_time=self.label_time[rows],
                 previous=waiting,
                 status=self.fraud[rows].astype(np.int8),

@@ -10,9 +10,11 @@ from stream_icll.serialization import pack, unpack
 CHANGE = "kind start seen end before after columns settled"
 RATE = "kinds change normal suspicious normal_since past free_from"
 KEYS = {
-    "": "now delays cohorts feed inputs rates casebook alerts model waiting rows calls",
+    "": "now delays review_delays unconfirmed cohorts feed inputs rates casebook alerts model waiting rows calls",
     "/delays": "steps shares",
-    "/cohorts": "start end rows trusted score alerts void void_alerts frauds caught fraud_amount caught_amount",
+    "/cohorts": "start end rows trusted score alerts void void_alerts frauds caught fraud_amount caught_amount"
+    " promised blocked blocked_score blocked_amount held held_amount held_frauds held_fraud_amount",
+    "/unconfirmed": "spans",
     "/feed": "latest checked weeks silence",
     "/feed/weeks/0": "start labels longest_gap",
     "/inputs": "blocks sums samples began suspects change",
@@ -26,8 +28,8 @@ KEYS = {
     "/casebook": "cases opened",
     "/casebook/cases/0": "id detected changes end",
     "/casebook/cases/0/changes/fraud_rise": CHANGE,
-    "/waiting/0": "time score alert warming_up",
-    "/waiting/1": "time amount alert label_time previous status",
+    "/waiting/0": "time score alert warming_up amount action",
+    "/waiting/1": "time amount alert label_time previous status score action source",
     "/waiting/2": "time values columns",
 }
 

@@ -25,6 +25,7 @@ def changed(scored, previous, status, now):
         label_time=same * float(now),
         previous=same * previous,
         status=same * status,
+        source=same * 0,
     )
 
 
@@ -75,7 +76,7 @@ def test_memory_is_bounded_and_no_row_is_lost():
     monitor, _ = stream.watch(4_096)
     monitor.note_alerts([alert(str(i)) for i in range(1_000)])
     assert len(monitor.cohorts) <= MAX_COHORTS
-    assert len(pack(monitor.state())) < 250_000
+    assert len(pack(monitor.state())) < 350_000
     assert view(monitor)["totals"]["rows"] == len(stream.fraud)
     assert view(monitor)["totals"]["frauds"] == stream.fraud.sum()
     assert view(monitor)["alerts"][0]["id"] == "999"

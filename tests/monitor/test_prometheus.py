@@ -43,6 +43,7 @@ FAULTS = {
     "RefreshesFailing": {"refreshes_total": "4+0"},
     "FraudRising": {'open_incidents{kind="expected_rise"}': "1+0"},
     "LabelsStopped": {'open_incidents{kind="labels_stopped"}': "1+0"},
+    "AlertsUnconfirmed": {'open_incidents{kind="alerts_unconfirmed"}': "1+0"},
     "StreamChanged": {'open_incidents{kind="input_shift"}': "1+0"},
 }
 

@@ -39,6 +39,7 @@ function modelVerdict({ model, recent }, { gauges }, open) {
   const seen = (kind) => open.find((incident) => incident.signals.includes(kind));
   const quality = `Precision ${roughPercent(recent.precision)}, recall ${roughPercent(recent.recall)}`;
   if (gauges.warming_up ?? !model) return tile("Model", "Warming up", "No alerts until it has learned enough");
+  if (seen("alerts_unconfirmed")) return tile("Model", "Alerts get no chargebacks", "Precision is unknown. If they are declined, send that outcome.", "warn");
   if (seen("precision_fall")) return tile("Model", "Precision has fallen", quality, "bad");
   if (seen("input_shift")) return tile("Model", "Inputs have shifted", seen("input_shift").columns.slice(0, 5).join(", "), "warn");
   if (gauges.frozen) return tile("Model", "Frozen", "Scoring, but not learning", "warn");
@@ -58,6 +59,7 @@ function show({ stream, process }) {
     tile("Precision", roughPercent(recent.precision), "Recent alerts that were fraud"),
     tile("Recall", roughPercent(recent.recall), "Recent frauds that alerted"),
     tile("Money caught", compact(totals.caught_amount), moneyShare),
+    ...(totals.blocked + totals.held_out > 0 ? [tile("Hold-out cost", compact(totals.holdout_cost), `${count(totals.held_out)} let through, ${count(totals.blocked)} blocked`)] : []),
   );
   showStream(stream);
   for (const chart of processCharts) {

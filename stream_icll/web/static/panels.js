@@ -3,6 +3,7 @@
 
 const SIGNALS = {
   labels_stopped: "label feed",
+  alerts_unconfirmed: "alerts' chargebacks",
   fraud_rise: "labels",
   fraud_fall: "labels",
   expected_rise: "scores",
@@ -55,9 +56,10 @@ function alertTable(alerts, dated) {
     el("strong", "", probability(alert.score)),
     probability(alert.layer1),
     probability(alert.layer2),
+    alert.decision === "allow" ? "held out" : (alert.decision ?? "review"),
     el("div", "reasons", ...(alert.reasons ?? []).map((reason) => el("span", "reason", reason.text))),
   ]);
-  return [table(["Time", "Transaction", "Amount", "Score", "Layer 1", "Layer 2", "Why"], rows, [2, 3, 4, 5])];
+  return [table(["Time", "Transaction", "Amount", "Score", "Layer 1", "Layer 2", "Decision", "Why"], rows, [2, 3, 4, 5])];
 }
 
 function bar(label, share, tone) {

@@ -1,0 +1,49 @@
+"""The labels that a history would have had, if its alerts had been acted on."""
+
+import numpy as np
+
+from stream_icll.decisions.policy import Decisions
+from stream_icll.engine.records import ScoredTransactions
+from stream_icll.schema.actions import Action
+from stream_icll.schema.labels import Labels, Source
+
+
+class ClosedLoop:
+    """Withholds the labels of blocked payments, and gives verdicts on reviewed ones after `review_delay`.
+
+    Without legitimate labels in the history, a row that has no label is taken to have been legitimate.
+    """
+
+    def __init__(self, review_delay: float | None, *, has_legitimate_labels: bool) -> None:
+        self._review_delay = review_delay
+        self._has_legitimate_labels = has_legitimate_labels
+        self._stopped: set[int] = set()
+        self._held_back = Labels.empty()
+
+    def labels(self, due: Labels, undecided: np.ndarray) -> Labels:
+        """Those to give the detector beside a batch with these keys, whose own must wait for its decisions."""
+        labels = Labels.concat([self._held_back, due])
+        waiting = np.isin(labels.key, undecided)
+        self._held_back = labels[waiting]
+        stopped = np.fromiter(map(self._stopped.__contains__, labels.key.tolist()), bool, len(labels))
+        return labels[~waiting & ~stopped]
+
+    def stops(self, decisions: Decisions) -> np.ndarray:
+        return decisions.action == Action.BLOCK
+
+    def follow(self, answers: ScoredTransactions, fraud: np.ndarray, time: np.ndarray) -> None:
+        """Act on a batch's decisions. `fraud` and `time` are the history's."""
+        self._stopped.update(answers.key[self.stops(answers.decisions)].tolist())
+        if self._review_delay is None:
+            return
+        reviewed = answers.decisions.action == Action.REVIEW
+        if self._has_legitimate_labels:
+            reviewed &= fraud >= 0
+        verdicts = Labels(
+            key=answers.key,
+            time=time + self._review_delay,
+            status=(fraud == 1).astype(np.int8),
+            source=np.full(len(fraud), Source.REVIEW, np.int8),
+        )
+        # The detector parks each until its time.
+        self._held_back = Labels.concat([self._held_back, verdicts[reviewed]])
