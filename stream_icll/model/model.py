@@ -70,6 +70,11 @@ class Model:
         return self.fit is None or self.fit.frauds < FRAUDS_TO_WARM_UP
 
     @property
+    def is_fitting(self) -> bool:
+        pending = self._pending  # read once, since another thread may be asking
+        return pending is not None and not pending.fit.done()
+
+    @property
     def curve(self) -> ThresholdCurve | None:
         """Of the last refresh in this process, for a policy to tune its threshold on."""
         return self.fit.curve if self.fit else None

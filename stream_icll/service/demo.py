@@ -66,7 +66,7 @@ class Demo:
                 stop.set()
 
     def _send(self) -> None:
-        """No faster than the service reads, since its first run has loops to compile."""
+        """No faster than the service reads and refreshes, since its first run has loops to compile."""
         service = self.service
         sent = 0
         replay = Replay(
@@ -79,8 +79,14 @@ class Demo:
         )
         for count in replay.run(self.broker):
             sent += count
-            while sent - self.broker.end("scores") > MOST_AHEAD and not service.stop.is_set():
+            while self._is_busy(sent) and not service.stop.is_set():
                 time.sleep(0.01)
+
+    def _is_busy(self, sent: int) -> bool:
+        if sent - self.broker.end("scores") > MOST_AHEAD:
+            return True
+        processor = self.service.processor
+        return processor is not None and processor.detector.model.is_fitting
 
     def _judge(self, day: int, fraud: np.ndarray, start: int) -> dict[str, Any]:
         scores = [
