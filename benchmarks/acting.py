@@ -5,7 +5,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import msgspec
 import numpy as np
@@ -45,6 +44,13 @@ SCENARIOS = {
 }
 
 
+class DecliningAlerts(ClosedLoop):
+    """A payment system that stops every alert, and says nothing of it."""
+
+    def follow(self, answers, fraud, time) -> None:
+        self.stop(answers.key[answers.decisions.alert])
+
+
 def roles_of(stream: Stream) -> Roles:
     return Roles(
         id=stream.id,
@@ -64,8 +70,7 @@ def backtested(stream: Stream, scenario: str, seed: int) -> dict[str, float]:
     review_delay = HOUR if scenario == "reviews" else None
     with open_backtest([stream.path], roles, *settings, lambda _: None, review_delay) as backtest:
         if scenario == "unannounced":
-            backtest.loop = ClosedLoop(None, has_legitimate_labels=True)
-            patch.object(backtest.loop, "stops", lambda decisions: decisions.alert).start()
+            backtest.loop = DecliningAlerts(None, has_legitimate_labels=True)
         time = np.concatenate([played.time for played in backtest.play(explain=False)])
     return figures_of(stream, backtest.results.judged(), time, backtest.processor.monitor)
 

@@ -57,6 +57,10 @@ class Columns:
     def copy(self) -> Self:
         return type(self)(**{name: values.copy() for name, values in vars(self).items()})
 
+    def summed(self, firsts: np.ndarray) -> Self:
+        """A row for each of `firsts`: its sum with those that follow it, up to the next."""
+        return type(self)(**{name: np.add.reduceat(values, firsts) for name, values in vars(self).items()})
+
     def flat(self) -> dict[str, np.ndarray]:
         """Every array by its own name, those of inner tables too."""
         arrays: dict[str, np.ndarray] = {}

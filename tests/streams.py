@@ -65,7 +65,8 @@ def backtest(
     settings = ModelSettings(**model), alerts or AlertSettings(), state or StateSettings()
     with open_backtest([path], roles, source, *settings, print, review_delay) as run:
         answers = [played.step.answers for played in run.play(explain=False)]
-    columns = ScoredTransactions.concat(answers).flat()
+    scored = ScoredTransactions.concat(answers)
+    columns = scored.flat() | {"alert": scored.decisions.alert}
     names = ("score", "alert", "warming_up", "version", "layer1", "layer2", "action")
     return frame.assign(**{name: columns[name] for name in names}), run
 

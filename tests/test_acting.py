@@ -107,7 +107,7 @@ def test_verdicts_help_and_bias_nothing(backtest, watched, month):
 
 def decline_unannounced(monkeypatch, until=np.inf):
     def follow(loop, answers, fraud, time):
-        loop._stopped.update(answers.key[answers.decisions.alert & (time < until)].tolist())
+        loop.stop(answers.key[answers.decisions.alert & (time < until)])
 
     monkeypatch.setattr(ClosedLoop, "follow", follow)
 

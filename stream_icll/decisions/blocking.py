@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_icll.hashing import draws
-from stream_icll.schema.actions import Action
+from stream_icll.schema.actions import Action, unblocked_action
 from stream_icll.schema.encoder import Encoder
 from stream_icll.settings import AlertSettings
 
@@ -20,7 +20,7 @@ class Blocker:
 
     def act(self, key: np.ndarray, score: np.ndarray, alert: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each transaction's action, and the probability that it had of not being blocked."""
-        action = np.where(alert, np.int8(Action.REVIEW), np.int8(Action.ALLOW))
+        action = unblocked_action(alert)
         pass_probability = np.ones(len(key), np.float32)
         if self._settings.block_above is None:
             return action, pass_probability

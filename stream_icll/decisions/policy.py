@@ -9,6 +9,7 @@ from stream_icll.decisions.blocking import Blocker
 from stream_icll.hashing import draws
 from stream_icll.model.examples import Scores
 from stream_icll.model.refresh import ThresholdCurve
+from stream_icll.schema.actions import Action
 from stream_icll.serialization import StateDict
 from stream_icll.settings import AlertSettings
 
@@ -28,9 +29,12 @@ _TIES = 7  # salt of the draw that orders equal scores
 class Decisions(Columns):
     """What the policy makes of scores."""
 
-    alert: np.ndarray = column(np.bool_)
     action: np.ndarray = column(np.int8)
     pass_probability: np.ndarray = column(np.float32)  # of not being blocked
+
+    @property
+    def alert(self) -> np.ndarray:
+        return self.action != Action.ALLOW.value
 
 
 def best_threshold(curve: ThresholdCurve | None, beta: float) -> float:
@@ -81,7 +85,7 @@ class Policy:
         elif self.settings.policy == "budget":
             measure = _untied(key, scores.score)
         alert = (measure >= self.threshold(len(key))) & ~scores.warming_up
-        return Decisions(alert, *self.blocker.act(key, scores.score, alert))
+        return Decisions(*self.blocker.act(key, scores.score, alert))
 
     def record(self, key: np.ndarray, scores: Scores, decisions: Decisions) -> None:
         """Follow the traffic that could have alerted, whichever worker decided on it."""

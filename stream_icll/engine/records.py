@@ -8,8 +8,8 @@ import numpy as np
 from stream_icll.columns import Columns, column
 from stream_icll.decisions.policy import Decisions
 from stream_icll.model.examples import Examples, Scores, StatusUpdates
-from stream_icll.schema.actions import Action
-from stream_icll.schema.labels import Source, Status
+from stream_icll.schema.actions import first_status
+from stream_icll.schema.labels import Source
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Outcomes(Columns):
         """Of transactions that have just been decided on."""
         count = len(action)
         return cls(
-            status=np.where(action == Action.BLOCK, np.int8(Status.DECLINED), np.int8(Status.WAITING)),
+            status=first_status(action),
             label_time=np.full(count, -np.inf),
             source=np.full(count, Source.CHARGEBACK, np.int8),
         )

@@ -1,5 +1,7 @@
 """Acting on alerts hides their outcomes. This is how much each example counts for, given what was hidden."""
 
+from collections.abc import Sized
+
 import numpy as np
 
 from stream_icll.model.examples import Examples
@@ -16,6 +18,10 @@ HALF_TRUSTED = 50
 def in_spans(time: np.ndarray, spans: np.ndarray) -> np.ndarray:
     """`spans` has the starts and ends of periods, in rising order. The last may have no end."""
     return np.searchsorted(spans, time, "right") % 2 == 1
+
+
+def last_is_open(spans: Sized) -> bool:
+    return len(spans) % 2 == 1
 
 
 def is_unknowable(rows: Examples, unconfirmed: np.ndarray) -> np.ndarray:

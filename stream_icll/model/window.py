@@ -13,7 +13,13 @@ from stream_icll.hashing import draws
 from stream_icll.hashtable import NO_ROW, HashTable
 from stream_icll.model.delays import Delays
 from stream_icll.model.examples import Examples, Feedback
-from stream_icll.model.selection import HALF_TRUSTED, is_unknowable, stands_for, with_blocked_shared_out
+from stream_icll.model.selection import (
+    HALF_TRUSTED,
+    is_unknowable,
+    last_is_open,
+    stands_for,
+    with_blocked_shared_out,
+)
 from stream_icll.schema.actions import Action
 from stream_icll.schema.labels import Source, Status
 from stream_icll.serialization import StateDict
@@ -121,7 +127,7 @@ class Window:
         alerts = alerts[np.argsort(alerts.time)[-LATEST_ALERTS:]]
         stood_for = (alerts.action == Action.BLOCK) & (held_out >= HALF_TRUSTED)
         unknowable = is_unknowable(alerts, self.unconfirmed) & ~stood_for
-        return len(self.unconfirmed) % 2 == 0 and bool(unknowable.sum() <= len(alerts) / 2)
+        return not last_is_open(self.unconfirmed) and bool(unknowable.sum() <= len(alerts) / 2)
 
     def _reported(self, rows: Examples, now: float) -> np.ndarray:
         """The share of frauds that are known by each row's age, among rows that were treated as it was."""

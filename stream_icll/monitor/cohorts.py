@@ -8,7 +8,7 @@ import numpy as np
 from stream_icll.columns import Columns
 from stream_icll.durations import DAY, HOUR
 from stream_icll.monitor.observations import Scored, StatusChanges
-from stream_icll.schema.actions import Action
+from stream_icll.schema.actions import Action, first_status
 from stream_icll.schema.labels import Status
 from stream_icll.serialization import StateDict
 
@@ -106,10 +106,10 @@ class Cohorts(Columns):
 
     def merged(self, firsts: np.ndarray) -> Self:
         """Join each cohort in `firsts` with those that follow it, up to the next."""
-        columns = {name: np.add.reduceat(column, firsts) for name, column in vars(self).items()}
-        columns["start"] = self.start[firsts]
-        columns["end"] = np.maximum.reduceat(self.end, firsts)
-        return type(self)(**columns)
+        merged = self.summed(firsts)
+        merged.start = self.start[firsts]
+        merged.end = np.maximum.reduceat(self.end, firsts)
+        return merged
 
     def state(self) -> StateDict:
         return {
@@ -173,7 +173,7 @@ class Cohorts(Columns):
         _add_at(self.alerts, index, scored.alert)
         alerts = np.flatnonzero(scored.alert)
         action = scored.action[alerts]
-        status = np.where(action == Action.BLOCK, Status.DECLINED, Status.WAITING)
+        status = first_status(action)
         self._count_alerts(index[alerts], action, scored.score[alerts], scored.amount[alerts], status, 1)
 
     def _count_alerts(

@@ -56,10 +56,6 @@ class RateCounts(Columns):
             reported_alerts=reported_share * (cohorts.alerts - cohorts.void_alerts),
         )
 
-    def merged(self, firsts: np.ndarray) -> Self:
-        """Join each period in `firsts` with those that follow it, up to the next."""
-        return type(self)(**{name: np.add.reduceat(column, firsts) for name, column in vars(self).items()})
-
     def pooled(self) -> Self:
         """Add a few earlier periods to each that has few frauds, whose ratios would be mostly noise."""
         stop = np.arange(1, len(self) + 1)
@@ -108,7 +104,7 @@ def _first_recent(frauds: np.ndarray) -> int:
 
 
 def _overall_rates(counts: RateCounts, names: tuple[str, ...]) -> dict[str, float]:
-    rates = counts.merged(np.array([0])).rates()
+    rates = counts.summed(np.array([0])).rates()
     return {name: float(rates[name][0]) for name in names}
 
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_icll.monitor.estimates import MAX_VOID_ALERTS
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.unseen import Z, margin_of_share
 
-AMOUNT_SPREAD = (
-    2.0  # the mean square of frauds' amounts over their squared mean, as for an exponential distribution
-)
+# The mean square of frauds' amounts over their squared mean, as for an exponential distribution.
+AMOUNT_SPREAD = 2.0
 
 
 class Estimate(NamedTuple):
@@ -37,7 +37,7 @@ def estimated_totals(monitor: Monitor) -> dict[str, Estimate | None]:
     frauds = cohorts.frauds.sum()
     rows = (reported * (cohorts.rows - cohorts.void)).sum()
     # Alerts with no outcome are where most frauds are, so the others cannot stand for them.
-    if frauds <= 0 or rows <= 0 or cohorts.void_alerts.sum() > seen.alerts.sum() / 2:
+    if frauds <= 0 or rows <= 0 or cohorts.void_alerts.sum() > MAX_VOID_ALERTS * seen.alerts.sum():
         return totals
 
     held = (reported * seen.held).sum()

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from stream_icll.model.selection import last_is_open
 from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.incidents import Change
 from stream_icll.monitor.series import suffix_sums
@@ -28,10 +29,6 @@ class UnconfirmedAlerts:
 
     spans: list[float] = field(default_factory=list)
 
-    @property
-    def is_open(self) -> bool:
-        return len(self.spans) % 2 == 1
-
     def check(self, cohorts: Cohorts, reported: np.ndarray, now: float) -> Change | None:
         """Return a period that has just begun or just ended. `reported` is the least share of each cohort's frauds."""
         first = int(cohorts.start.searchsorted(self.spans[-1], "right")) if self.spans else 0
@@ -42,7 +39,7 @@ class UnconfirmedAlerts:
         by_yield = suffix_sums(
             promised * (POOR_YIELD - DECLINED_YIELD) + caught * log(DECLINED_YIELD / POOR_YIELD)
         )
-        if self.is_open:
+        if last_is_open(self.spans):
             # The verdicts on alerts that labels cannot speak for yet count too, since they are confirmations.
             since = int(by_yield.argmin())
             if by_yield[since] > -YIELD_EVIDENCE:

@@ -9,9 +9,8 @@ from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.series import prefix_sums
 
 POOLED_HOLD_OUT = 50  # rows on either side of a cohort that speak for its blocked ones: good to about a tenth
-PRIOR_ROWS = (
-    2  # that the blocked rows' own scores count for, so that the first held-out label does not decide all
-)
+# That the blocked rows' own scores count for, so that the first held-out label does not decide all.
+PRIOR_ROWS = 2
 Z = 1.96  # for 95%
 
 

@@ -87,7 +87,7 @@ def _timeline(monitor: Monitor, span: float) -> dict[str, Any]:
     firsts = np.flatnonzero(np.diff(point_of_cohort, prepend=-np.inf))
     points = cohorts.merged(firsts)
 
-    lines = _rate_lines(RateCounts.by_cohort(monitor)[charted].merged(firsts))
+    lines = _rate_lines(RateCounts.by_cohort(monitor)[charted].summed(firsts))
     lines["caught_amount"] = points.caught_amount.cumsum()
     lines["missed_amount"] = (points.fraud_amount - points.caught_amount).cumsum()
     pauses = np.flatnonzero(points.start[1:] - points.end[:-1] > PAUSE_IN_POINTS * width) + 1

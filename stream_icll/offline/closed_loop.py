@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from stream_icll.decisions.policy import Decisions
 from stream_icll.engine.records import ScoredTransactions
 from stream_icll.schema.actions import Action
 from stream_icll.schema.labels import Labels, Source
@@ -28,12 +27,13 @@ class ClosedLoop:
         stopped = np.fromiter(map(self._stopped.__contains__, labels.key.tolist()), bool, len(labels))
         return labels[~waiting & ~stopped]
 
-    def stops(self, decisions: Decisions) -> np.ndarray:
-        return decisions.action == Action.BLOCK
+    def stop(self, keys: np.ndarray) -> None:
+        """These payments do not go through, and so get no labels."""
+        self._stopped.update(keys.tolist())
 
     def follow(self, answers: ScoredTransactions, fraud: np.ndarray, time: np.ndarray) -> None:
         """Act on a batch's decisions. `fraud` and `time` are the history's."""
-        self._stopped.update(answers.key[self.stops(answers.decisions)].tolist())
+        self.stop(answers.key[answers.decisions.action == Action.BLOCK])
         if self._review_delay is None:
             return
         reviewed = answers.decisions.action == Action.REVIEW

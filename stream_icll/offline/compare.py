@@ -13,7 +13,7 @@ from stream_icll.engine.records import ScoredTransactions
 from stream_icll.model.examples import Examples, Feedback
 from stream_icll.model.model import Model
 from stream_icll.offline.metrics import Results, alert_metrics, ranking_metrics
-from stream_icll.schema.actions import Action
+from stream_icll.schema.actions import unblocked_action
 from stream_icll.settings import METHODS, ModelSettings
 
 # Of the bootstrap.
@@ -72,7 +72,7 @@ class Shadow:
         row_ids = labels.changes.transactions.row_id[feedback.updates.touch_fraud]
         score = self.score[row_ids].astype(float)
         margin = self._margin[row_ids].astype(float)
-        action = np.where(self._alert[row_ids], np.int8(Action.REVIEW), np.int8(Action.ALLOW))
+        action = unblocked_action(self._alert[row_ids])
         return Feedback(
             feedback.updates, Examples.of(feedback.frauds, score=score, margin=margin, action=action)
         )

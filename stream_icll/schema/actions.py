@@ -2,6 +2,10 @@
 
 from enum import IntEnum
 
+import numpy as np
+
+from stream_icll.schema.labels import Status
+
 
 class Action(IntEnum):
     """The numbers are stored."""
@@ -14,3 +18,13 @@ class Action(IntEnum):
 
 # What users are told to do, by action.
 DECISIONS = ("allow", "review", "block", "allow")
+
+
+def unblocked_action(alert: np.ndarray) -> np.ndarray:
+    """What is done while nothing is blocked."""
+    return np.where(alert, np.int8(Action.REVIEW), np.int8(Action.ALLOW))
+
+
+def first_status(action: np.ndarray) -> np.ndarray:
+    """Of transactions that have just been decided on."""
+    return np.where(action == Action.BLOCK, np.int8(Status.DECLINED), np.int8(Status.WAITING))

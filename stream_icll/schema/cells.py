@@ -30,9 +30,8 @@ _MISSING_WORDS = [
 _SPREADSHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"]
 MISSING = frozenset(_MISSING_WORDS + _SPREADSHEET_ERRORS)
 FEW_CELLS = 64  # up to this many, Python is quicker than setting up Arrow's kernels
-LONGEST_VALUE = (
-    100  # characters; a longer cell is no date or formatted number, and would only bloat the caches
-)
+# Characters; a longer cell is no date or formatted number, and would only bloat the caches.
+LONGEST_VALUE = 100
 EXPONENT_FROM = 1e16  # from here Python writes a float with an exponent, as its last digits mean nothing
 
 _ARROW_TYPES = {

@@ -86,11 +86,12 @@ class Decoder:
         )
         # So is any other `source`.
         by_review = _words(_cells(objects, "source"), {"review": Source.REVIEW}) == Source.REVIEW
+        source = np.where(by_review, Source.REVIEW, Source.CHARGEBACK)
         undated = np.isnan(parsed.time)
         if undated.any():
             written = np.array([time is not None and spell(time) != "" for time in _cells(objects, "time")])
             parsed.refuse(undated & written, "no readable time in 'time'")
-        said = map(_SAID.__getitem__, zip(status.tolist(), by_review.tolist(), strict=True))
+        said = map(_SAID.__getitem__, zip(status.tolist(), source.tolist(), strict=True))
         parsed.content = [
             each if type(each) is Unreadable else says
             for each, says in zip(parsed.content, said, strict=True)

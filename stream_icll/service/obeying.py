@@ -16,14 +16,9 @@ class ObeyingTimeline(Timeline):
     """Drops the label of each payment that was blocked, and so holds a label back until its score is out."""
 
     def __init__(
-        self,
-        delay: tuple[float, float],
-        broker: MemoryBroker,
-        stop: Event,
-        only_fraud: bool = False,
-        seed: int = 0,
+        self, delay: tuple[float, float], broker: MemoryBroker, stop: Event, only_fraud: bool = False
     ) -> None:
-        super().__init__(delay, only_fraud, seed)
+        super().__init__(delay, only_fraud)
         self._broker = broker
         self._stop = stop
         self._scores_read = 0

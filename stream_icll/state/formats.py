@@ -92,11 +92,13 @@ _HEADS = {
 _SCORED = [
     *[("amount", "<f8"), ("score", "<f8"), ("margin", "<f8")],
     *[("deviation", "<f4"), ("layer1", "<f4"), ("layer2", "<f4"), ("version", "<i4")],
-    *[("alert", "?"), ("warming_up", "?")],
 ]
 _BODIES = {
-    2: [("digest", "<u8"), ("active", "<f8"), *_SCORED],
-    3: [("digest", "<u8"), ("active_time", "<f8"), *_SCORED, ("action", "i1"), ("pass_probability", "<f4")],
+    2: [("digest", "<u8"), ("active", "<f8"), *_SCORED, ("alert", "?"), ("warming_up", "?")],
+    3: [
+        *[("digest", "<u8"), ("active_time", "<f8"), *_SCORED],
+        *[("warming_up", "?"), ("action", "i1"), ("pass_probability", "<f4")],
+    ],
 }
 
 
@@ -120,7 +122,7 @@ _OUTCOMES = ("status", "label_time", "source")
 _TRANSACTIONS = (
     *("row_id", "key", "digest", "time", "active_time", "amount", "entities", "deviation"),
     *("score", "margin", "layer1", "layer2", "version", "warming_up"),
-    *("alert", "action", "pass_probability"),
+    *("action", "pass_probability"),
     *_OUTCOMES,
 )
 _EXAMPLES = (
