@@ -11,6 +11,7 @@ x-detector: &detector
     STREAM_ICLL_PARTITIONS: "4"
     STREAM_ICLL_AMOUNT: amount
     STREAM_ICLL_ENTITY: card,merchant
+    STREAM_ICLL_SEGMENT: category,country,channel
 
 services:
   kafka:
@@ -86,6 +87,7 @@ services:
     environment:
       <<: *settings
       STREAM_ICLL_STATE_URL: postgresql://icll:${POSTGRES_PASSWORD:-local-only}@postgres/icll
+      STREAM_ICLL_HASH_KEY: ${STREAM_ICLL_HASH_KEY:-local-only}
       STREAM_ICLL_DRIFT_TOPIC: worker-drift
       STREAM_ICLL_DEAD_LETTERS_TOPIC: worker-dead-letters
     depends_on:

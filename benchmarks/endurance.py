@@ -1,4 +1,4 @@
-"""A real stream end to end, kills, a full disk, and several workers."""
+"""A real stream end to end, kills, a full disk, several workers, and simulated accidents."""
 
 import json
 import random
@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,13 +15,17 @@ import psutil
 
 from benchmarks.reference import STREAMS, backtest, flags, judge
 from stream_icll.durations import DAY
+from stream_icll.settings import StateSettings
 from tests import rig, streams
+from tests.simulation import Simulation
+
+LAST = 100
 
 
 def loaded(cluster: rig.Cluster, folder: str, days: int) -> tuple[pd.DataFrame, list]:
-    """Simulated traffic in the topics, closed by a row that makes every label due."""
+    """Simulated traffic in the topics, closed by a quorum of rows that make every label due."""
     rows = streams.payments(days, 3_000)
-    last = rows[-1:].assign(id="last", time=rows.time.max() + 2 * int(DAY))
+    last = rows[-LAST:].assign(id=[f"last{at}" for at in range(LAST)], time=rows.time.max() + 2 * int(DAY))
     pd.concat([rows, last]).to_csv(path := Path(folder, "rows.csv"), index=False)
     where = ["--bootstrap", cluster.address, *streams.FLAGS]
     rig.run("replay", path, *where, "--label-delay", "1d", check=True)
@@ -28,10 +33,10 @@ def loaded(cluster: rig.Cluster, folder: str, days: int) -> tuple[pd.DataFrame, 
 
 
 def finish(cluster: rig.Cluster, service: rig.Serving, rows: pd.DataFrame, state: Path) -> None:
-    scores = cluster.scores("scores", len(rows) + 1)
+    scores = cluster.scores("scores", len(rows) + LAST)
     rig.until(lambda: service.metrics().get("ready") and not service.metrics()["lag"])
     assert service.stop() == 0
-    learned, sent = streams.remembered(state), (len(rows) + 1, len(rows), rows.fraud.sum())
+    learned, sent = streams.remembered(state), (len(rows) + LAST, len(rows), rows.fraud.sum())
     print(
         f"  {len(scores):,} scores for {sent[0]:,} transactions; rows, labels and frauds learned: {learned}"
     )
@@ -127,7 +132,22 @@ def workers() -> None:
     print("  one:", judge(stream, backtest(stream).scores))
 
 
+def accidents() -> None:
+    """The simulation, until the service has been killed a thousand times. Every fourth seed is on PostgreSQL."""
+    events: Counter[str] = Counter()
+    with rig.postgres() as server:
+        while events["kills"] < 1_000:
+            seed = 100 + events["seeds"]
+            with tempfile.TemporaryDirectory() as folder:
+                state = StateSettings(state_dir=Path(folder))
+                if seed % 4 == 0:
+                    state = streams.shared_state(streams.new_database(server))
+                print("seed", seed, end="\r", flush=True)
+                events += Simulation(state, seed, rounds=60).run() + Counter(seeds=1)
+    print("accidents:", dict(events))
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (end_to_end, kills, full_disk, workers)}
+    parts = {part.__name__: part for part in (end_to_end, kills, full_disk, workers, accidents)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -67,11 +67,23 @@ groups:
         annotations:
           summary: "Fraud has risen. The dashboard shows since when and by how much."
 
+      - alert: RoleMissing
+        expr: stream_icll_open_incidents{kind="role_missing"} > 0
+        labels: {severity: page}
+        annotations:
+          summary: "Messages lack a role, which the dashboard names. If its field was renamed, add --alias NEW=OLD."
+
+      - alert: StrayTimes
+        expr: stream_icll_open_incidents{kind="stray_times"} > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "Transactions are dated far from the rest. Check the producers' clocks."
+
       - alert: LabelsStopped
         expr: stream_icll_open_incidents{kind="labels_stopped"} > 0
         labels: {severity: ticket}
         annotations:
-          summary: "Labels have stopped, and unreported frauds will mature as legitimate."
+          summary: "Labels have stopped, so the model learns nothing new until they come again."
 
       - alert: AlertsUnconfirmed
         expr: stream_icll_open_incidents{kind="alerts_unconfirmed"} > 0

@@ -7,6 +7,14 @@ HOUR = 3_600.0
 DAY = 86_400.0
 UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1.0, "ms": 0.001}  # longest first
 
+# Times from 1979 to 2286 are taken for dates. Plain numbers count from the stream's own start.
+EARLIEST_DATE = 3e8
+LATEST_DATE = 1e10
+
+
+def is_date(time: float) -> bool:
+    return EARLIEST_DATE < time < LATEST_DATE
+
 
 def parse_duration(text: str) -> float:
     """The seconds in a number with a unit. Only 0 needs no unit.

@@ -5,6 +5,15 @@ class UserError(Exception):
     """Something the user can put right. The message names the cause and the fix, in one or two lines."""
 
 
+class DamagedState(UserError):
+    """The state's files are not as they were written, so trying again cannot help."""
+
+    def __init__(self, damage: str) -> None:
+        super().__init__(
+            f"{damage}. Move the state aside, and `stream-icll restore` a backup or start a new one"
+        )
+
+
 class RetryableError(UserError):
     """A failure that may pass. The service goes back to its last commit and tries again; other commands stop."""
 

@@ -8,9 +8,11 @@ from typing import Protocol
 import numpy as np
 
 from stream_icll.decisions.reasons import CellLookup, Reason
+from stream_icll.engine.clock import Witness
 from stream_icll.engine.detector import Detector, Step
-from stream_icll.engine.journal_entry import JournalEntry
+from stream_icll.engine.journal_entry import JournalEntry, RoleCount
 from stream_icll.engine.records import ScoredTransactions
+from stream_icll.features.admission import ABSENT_ROWS
 from stream_icll.monitor.incidents import Incident
 from stream_icll.monitor.monitor import MOST_ALERTS, Monitor
 from stream_icll.monitor.observations import Probe, Scored, StatusChanges
@@ -36,6 +38,9 @@ class Batch:
     progress: Progress = field(default_factory=Progress)  # once this batch is dealt with
     others_watermark: float = np.inf  # labels from this time on wait for other workers' transactions
     catching_up: bool = True  # refreshes are waited for, so that the machine's speed changes no score
+    witness: Witness = field(default_factory=Witness)
+    # By field that no message can do without. Those that lacked it are not in the batch.
+    required_roles: Mapping[str, RoleCount] = field(default_factory=dict)
 
 
 @dataclass
@@ -86,7 +91,6 @@ class Processor:
     """
 
     detector: Detector
-    monitor: Monitor
 
     def __init__(
         self,
@@ -99,11 +103,17 @@ class Processor:
         self._settings = settings
         self._alerts = alerts
         self._service_state = service_state
+        self._columns_checked_at = 0  # rows
+        self._lapsed: list[
+            Incident
+        ] = []  # announced as open, and since undone; their ends are yet to be sent
+        self.monitor = Monitor()
         self.encoder = state.encoder
 
     def recover(self) -> StateDict | None:
         """Rebuild all from the newest checkpoint and the journal after it. Call before the first step too."""
         state = self._state
+        announced = [incident for incident in self.monitor.incidents if incident.end is None]
         checkpoint = state.load()
         self.detector = Detector(self.encoder, self._settings, self._alerts, state.transactions)
         self.detector.featurizer.extend(state.metadata.features)
@@ -116,8 +126,10 @@ class Processor:
             with state.transaction():
                 entries = self._read_journal()
             if not entries:
-                return checkpoint["service"] if checkpoint else None
+                break
             self._replay(entries)
+        self._lapsed += self.monitor.lapsed(announced)
+        return checkpoint["service"] if checkpoint else None
 
     def process(self, batch: Batch, sink: Sink | None = None) -> Result:
         """The commit protocol: every transaction is scored at least once, and every label learned exactly once."""
@@ -129,10 +141,16 @@ class Processor:
             # 1. Begin, and learn what other workers have committed.
             state.begin()
             self._catch_up(sink)
+            if self._lapsed:
+                sink.send_incidents(self._lapsed)
+                self._lapsed = []
 
-            if len(batch.transactions) or len(batch.labels) or self._has_due(batch):
+            if len(batch.transactions) or len(batch.labels) or batch.required_roles or self._has_due(batch):
                 # 2. Score, decide and learn. What this changes in the state is held back.
-                step = self.detector.step(batch.transactions, batch.labels, batch.others_watermark)
+                step = self.detector.step(
+                    batch.transactions, batch.labels, batch.witness, batch.others_watermark
+                )
+                step.entry.roles = {**batch.required_roles, **self._feature_roles(step.entry.transactions)}
                 reasons = self._explain(step, batch)
 
                 # 3. Send.
@@ -171,6 +189,18 @@ class Processor:
 
         self._state.checkpoint(self.detector, snapshot, now=now)
 
+    def retire_columns(self) -> set[str]:
+        """Call between steps. It returns those that have stopped coming, and if there are any, `recover` is due."""
+        rows = self.detector.model.rows
+        if rows - self._columns_checked_at < ABSENT_ROWS // 4:
+            return set()
+        self._columns_checked_at = rows
+        stopped = self.detector.stopped_columns()
+        if stopped:
+            self.checkpoint()  # so that recovering is quick
+            self._state.retire(stopped)
+        return stopped
+
     def gauges(self) -> dict[str, float]:
         detector = self.detector
         return {
@@ -181,9 +211,17 @@ class Processor:
         }
 
     def _has_due(self, batch: Batch) -> bool:
+        watermark = batch.others_watermark
         return self._state.has_due(
-            self.detector.labels_until(batch.others_watermark), self._settings.maturity
+            self.detector.labels_until(watermark), self.detector.mature_before(watermark)
         )
+
+    def _feature_roles(self, new: ScoredTransactions) -> dict[str, RoleCount]:
+        roles = self.encoder.roles
+        present = dict(zip(roles.entity, np.count_nonzero(new.entities, axis=0).tolist(), strict=True))
+        if roles.amount:
+            present[roles.amount] = int(np.count_nonzero(~np.isnan(new.amount)))
+        return {name: RoleCount(count, len(new), is_feature=True) for name, count in present.items()}
 
     def _catch_up(self, sink: Sink) -> None:
         while entries := self._read_journal():
@@ -216,7 +254,7 @@ class Processor:
             [
                 {
                     "id": batch.ids[row],
-                    "time": answers.time[row],
+                    "time": answers.time[row] + self.detector.clock.shift,
                     "score": answers.scores.score[row],
                     "amount": answers.amount[row],
                     "decision": DECISIONS[answers.decisions.action[row]],
@@ -236,7 +274,11 @@ class Processor:
         changes = entry.labels.changes
         changed = changes.transactions
         inputs = entry.inputs
-        incidents = self.monitor.observe(
+        reporting = detector.model.window.reporting
+        if entry.is_withdrawn or detector.frozen:
+            self.monitor.feed.excused_until = detector.clock.now
+        incidents = self.monitor.observe_intake(entry.roles, entry.strays, detector.clock)
+        incidents += self.monitor.observe(
             Scored(
                 new.time,
                 new.scores.score,
@@ -257,9 +299,9 @@ class Processor:
                 status=changes.status,
             ),
             Probe(inputs.time, inputs.values, detector.featurizer.input_names[: inputs.values.shape[1]]),
-            detector.model.window.delays,
+            reporting.delays,
             detector.clock.now,
-            detector.model.window.review_delays,
+            reporting.review_delays,
         )
         self._heed_monitor()
         if any(incident.about_fraud for incident in incidents):
@@ -267,13 +309,17 @@ class Processor:
         return incidents
 
     def _heed_monitor(self) -> None:
-        """Have the detector stop taking silent alerts for legitimate, in the periods that the monitor has found."""
-        self.detector.model.window.unconfirmed = np.array(self.monitor.unconfirmed.spans)
+        """Tell the window of the periods in which, as the monitor has found, rows or their silence mislead."""
+        window = self.detector.model.window
+        window.unconfirmed = np.array(self.monitor.unconfirmed.spans)
+        window.incomplete = np.array(self.monitor.roles.spans)
+        window.reporting.outages = np.array(self.monitor.feed.outages)
 
     def _refresh(self, *, wait: bool) -> Counter[str]:
         model = self.detector.model
         failures = model.failures
         swapped = self.detector.refresh(wait=wait)
         if swapped:
-            self.monitor.note_model(model.summary() | {"time": self.detector.clock.now})
+            clock = self.detector.clock
+            self.monitor.note_model(model.summary() | {"time": clock.now + clock.shift})
         return Counter(refreshes=int(swapped), refresh_failures=model.failures - failures)

@@ -56,6 +56,10 @@ class Settings:
                 object.__setattr__(self, declared.name, value)  # the class is frozen
             _check(declared, value)
 
+    def unused(self) -> dict[str, str]:
+        """The settings that the others leave without effect, each with the flag that would give it one."""
+        return {}
+
 
 def _check(declared: Field, value: Any) -> None:
     if value is None and NoneType in get_args(declared.type):
@@ -137,6 +141,29 @@ class Roles(Settings):
     id: str | None = setting(None, "What identifies a transaction.", "COL")
     entity: tuple[str, ...] = setting((), "A card, merchant or device to keep a history of.", "COL")
     ignore: tuple[str, ...] = setting((), "A column that must not become a feature.", "COL")
+    segment: tuple[str, ...] = setting(
+        (), "A column whose values are no secret, and may be stored and shown.", "COL"
+    )
+    alias: tuple[str, ...] = setting((), "Read a column that was renamed under its old name.", "NEW=OLD")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for alias in self.alias:
+            new, _, old = alias.partition("=")
+            if not new or not old:
+                raise ValueError(f"alias must be written NEW=OLD, as in amount_eur=amount, not {alias!r}")
+        aliases = self.aliases
+        if len(aliases) < len(set(self.alias)):
+            raise ValueError("alias gives one new name two old ones; keep one")
+        for new in aliases.keys() & {*aliases.values(), *self.time, self.id, self.amount, *self.entity}:
+            raise ValueError(
+                f"alias renames {new!r}, which is a name in use; write NEW=OLD, and give roles by OLD"
+            )
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """The old names, by the new."""
+        return dict(alias.split("=", 1) for alias in self.alias)
 
     @property
     def id_field(self) -> str:
@@ -201,6 +228,23 @@ class ModelSettings(Settings):
         if self.retention < self.maturity:
             raise UserError("--retention is shorter than --maturity; raise the one or lower the other")
 
+    def unused(self) -> dict[str, str]:
+        unused = {}
+        samplers = {self.sampler, self.layer1_sampler or self.sampler}
+        if samplers == {"none"}:
+            unused["fraud_share"] = "--sampler other than none"
+        if "balanced" not in samplers:
+            unused["batch_size"] = "--sampler balanced"
+        if "class" not in (self.cost, self.layer1_cost):
+            unused["class_weight"] = "--cost class"
+        if "focal" not in (self.loss, self.layer1_loss):
+            unused |= dict.fromkeys(("focal_alpha", "focal_gamma"), "--loss focal")
+        if not self.layers:
+            unused |= dict.fromkeys(
+                ("layer1_learner", "layer1_sampler", "layer1_cost", "layer1_loss"), "--layers"
+            )
+        return unused
+
 
 @dataclass(frozen=True, kw_only=True)
 class AlertSettings(Settings):
@@ -218,6 +262,13 @@ class AlertSettings(Settings):
     )
     review_cost: float = setting(5.0, "What reviewing one alert costs, in the amount's currency.", min=0)
     top_k: int = setting(100, "Entities that analysts can review a day, for a backtest's figures.", min=1)
+
+    def unused(self) -> dict[str, str]:
+        policies = {"beta": "fbeta", "threshold": "threshold", "budget": "budget"}
+        unused = {name: f"--policy {policy}" for name, policy in policies.items() if policy != self.policy}
+        if self.block_above is None:
+            unused["holdout"] = "--block-above"
+        return unused
 
     def check_roles(self, roles: Roles) -> None:
         """Refuse a policy that needs a column which these roles lack."""
@@ -263,7 +314,9 @@ class StateSettings(Settings):
         None, "PostgreSQL database that several workers share instead.", "URL", secret=True
     )
     hash_key: str | None = setting(
-        None, "Secret that entities are hashed with. Made and stored if left out.", secret=True
+        None,
+        "Secret that values are hashed with. If left out, it is the file hash.key in --state-dir.",
+        secret=True,
     )
 
     def require_one(self) -> None:

@@ -12,7 +12,14 @@ from stream_icll.durations import DAY, HOUR, MINUTE
 from stream_icll.schema.history import Chunk
 from stream_icll.settings import Roles
 
-ROLES = Roles(id="id", time=("time",), label="fraud", amount="amount", entity=("card", "merchant"))
+ROLES = Roles(
+    id="id",
+    time=("time",),
+    label="fraud",
+    amount="amount",
+    entity=("card", "merchant"),
+    segment=("category", "country", "channel"),
+)
 LABEL_DELAY = (12 * HOUR, 36 * HOUR)  # far shorter than real chargebacks take, so that a demo learns soon
 START = 1_767_571_200.0  # a Monday
 LEGITIMATE, STOLEN_CARD, CROOKED_MERCHANT, CARD_TESTING = range(4)

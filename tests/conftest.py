@@ -66,13 +66,9 @@ def postgres_server():
 
 
 @pytest.fixture
-def database_url(postgres_server):
-    import psycopg
-
-    name = f"test_{secrets.token_hex(4)}"
-    with psycopg.connect(postgres_server, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return postgres_server.removesuffix("postgres") + name
+def database_url(postgres_server, monkeypatch):
+    monkeypatch.setenv("STREAM_ICLL_HASH_KEY", streams.HASH_KEY)
+    return streams.new_database(postgres_server)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -81,7 +77,7 @@ def state(request, tmp_path):
 
     if request.param == "sqlite":
         return StateSettings(state_dir=tmp_path)
-    return StateSettings(state_url=request.getfixturevalue("database_url"))
+    return streams.shared_state(request.getfixturevalue("database_url"))
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ that is no setting is an error. One file serves every command: each takes the gr
 A repeatable setting is a list in the file, and is separated by commas in the environment; `kafka_option` is
 separated by new lines there, and may be a table in the file. Durations take `ms`, `s`, `m`, `h` or `d`. Keep
 `hash_key`, `state_url` and Kafka passwords in the environment or the file: other users can see a command line.
+A setting that would have no effect, such as `threshold` without `policy = "threshold"`, is refused.
 
 In Python, each group is a class in `stream_icll.settings`, and durations are seconds. A value of the wrong type or
 out of range raises a `ValueError` that names the setting. `hash_key`, `state_url`, `kafka_option` and

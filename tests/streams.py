@@ -1,12 +1,17 @@
 """Small simulated streams, and the ways in which tests feed them to the product."""
 
 import json
+import secrets
 import shlex
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import numpy as np
 import pandas as pd
+import psycopg
+from click.testing import CliRunner
 
+from stream_icll.cli import cli
 from stream_icll.durations import DAY
 from stream_icll.engine.records import ScoredTransactions
 from stream_icll.kafka.memory import MemoryBroker
@@ -27,6 +32,24 @@ from stream_icll.state.storage import open_storage
 from tests.rig import until
 
 FLAGS = shlex.split("--id id --time time --label fraud --amount amount --entity card --entity merchant")
+HASH_KEY = "for tests"
+
+
+def shared_state(url):
+    return StateSettings(state_url=url, hash_key=HASH_KEY)
+
+
+def new_database(server):
+    name = f"test_{secrets.token_hex(4)}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return server.removesuffix("postgres") + name
+
+
+def command(*arguments, state):
+    """An operator's, in this process. Returns its output."""
+    where = ["--state-dir", state.state_dir] if state.state_dir else ["--state-url", state.state_url]
+    return CliRunner().invoke(cli, list(map(str, [*arguments, *where])), catch_exceptions=False).output
 
 
 def payments(days=16, per_day=1_250, seed=0, wave=(0, 99)):
@@ -73,14 +96,18 @@ def backtest(
 
 def recovered(storage, roles=ROLES, **model):
     settings = ModelSettings(**model)
-    processor = Processor(StateManager(storage, roles, settings, None), settings, AlertSettings())
+    processor = Processor(
+        StateManager(storage, roles, settings, None if storage.folder else HASH_KEY),
+        settings,
+        AlertSettings(),
+    )
     processor.recover()
     return processor
 
 
 def remembered(where):
     """The transactions, labels and frauds that a state has learned, by recovering it as a new process would."""
-    state = StateSettings(state_url=where) if isinstance(where, str) else StateSettings(state_dir=where)
+    state = shared_state(where) if isinstance(where, str) else StateSettings(state_dir=where)
     with open_storage(state) as storage:
         processor = recovered(storage, Roles())
     frauds = int(processor.monitor.snapshot().cohorts.frauds.sum())
@@ -149,6 +176,24 @@ class InProcess:
             self.put("labels", labels)
         self.until(self._caught_up)
         return self.published("scores", start)
+
+    def live(self, sent, told, arrival=lambda label: label["time"], every=DAY / 8):
+        """Feed messages as they would have come, leaving time for each refresh. Returns the scores as a frame."""
+        arrivals = np.array([arrival(each) for each in told], float)
+        sent_at = np.array([each.get("sent_at", each.get("time")) for each in sent], float)
+        scores = []
+        for start in np.arange(sent_at.min(), sent_at.max() + 1, every):
+            rows = np.flatnonzero((sent_at >= start) & (sent_at < start + every))
+            due = np.flatnonzero((arrivals >= start) & (arrivals < start + every))
+            messages = [{name: sent[row][name] for name in sent[row] if name != "sent_at"} for row in rows]
+            scores += self.feed(messages, [told[row] for row in due])
+            self.until(lambda: not self.detector.model.is_fitting)
+        return pd.DataFrame(scores)
+
+    def incidents(self, kind=None):
+        """The first message of each."""
+        first = {each["id"]: each for each in reversed(self.published("drift"))}
+        return [each for each in reversed(first.values()) if kind in (None, each["kind"])]
 
     def _caught_up(self):
         """All is read, and the loop has since come to rest in a poll."""

@@ -10,10 +10,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
 from stream_icll.durations import DAY
-from stream_icll.engine.clock import Clock
 from stream_icll.schema.encoder import Encoder
 from stream_icll.schema.messages import Decoder, Unreadable
-from stream_icll.service.buffers import release_times
 from stream_icll.settings import Roles, StateSettings
 from stream_icll.simulator import ROLES
 from tests import streams
@@ -178,40 +176,3 @@ def test_poison_leaves_later_scores_finite_and_as_good(payments, tmp_path_factor
         return average_precision_score(payments.fraud[-10_000:], scores[-10_000:])
 
     assert precision(poisoned=True) > precision(poisoned=False) - 0.04
-
-
-def advance(clock, times, step):
-    return np.concatenate([clock.advance(times[i : i + step])[0] for i in range(0, len(times), step)])
-
-
-@pytest.mark.parametrize("step", [1, 7, 1_000])
-class TestClock:
-    times = 1e9 + np.arange(200.0)
-
-    @pytest.mark.parametrize("stray", [40 * YEAR, -30 * YEAR])
-    def test_a_stray_date_does_not_move_it(self, step, stray):
-        times, clock = self.times.copy(), Clock()
-        times[50] += stray
-        assert advance(clock, times, step)[50] == times[49] and clock.now == times[-1]
-
-    def test_a_stray_first_date_is_outlived(self, step):
-        times, clock = self.times.copy(), Clock()
-        times[0] += 40 * YEAR
-        assert np.diff(advance(clock, times, step)[30:]).tolist() == [1] * 169
-
-    def test_a_pause_is_believed_but_ages_no_history(self, step):
-        times, clock = self.times + 30 * DAY * (self.times >= self.times[100]), Clock()
-        assert advance(clock, times, step)[125:].tolist() == times[125:].tolist()
-        assert clock.now - clock.paused == pytest.approx(self.times[-1], abs=2)
-
-    def test_rows_slightly_out_of_order_keep_their_times(self, step):
-        times = self.times + np.random.default_rng(0).uniform(-60, 60, 200)
-        assert advance(Clock(), times, step).tolist() == times.tolist()
-
-    def test_it_follows_a_stream_that_is_sparse_throughout(self, step):
-        times = np.arange(100) * 30 * DAY
-        assert advance(Clock(), times, step)[30:].tolist() == times[30:].tolist()
-
-
-def test_a_stray_or_missing_time_holds_no_partition_up():
-    assert release_times(np.array([1, 2, 1e12, 3, np.nan, 4])).tolist() == [1, 2, 3, 3, 4, 4]

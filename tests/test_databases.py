@@ -9,7 +9,6 @@ import psycopg
 import pytest
 
 from stream_icll.errors import StorageError
-from stream_icll.settings import StateSettings
 from stream_icll.state import versions
 from stream_icll.state.postgres import PostgreSQL
 from stream_icll.state.storage import open_storage
@@ -20,7 +19,7 @@ SETTINGS = "SELECT name, setting FROM pg_settings ORDER BY name"
 
 
 def serve(url, rows, broker=None):
-    with InProcess(StateSettings(state_url=url), broker).running() as service:
+    with InProcess(streams.shared_state(url), broker).running() as service:
         service.feed(streams.transactions(rows), streams.labels(rows, delay=0))
     assert not service.counts["recoveries"]
     return service.broker
@@ -52,7 +51,7 @@ def test_it_shares_a_schema_and_needs_no_right_to_create_once_its_tables_exist(d
         url = database_url.replace("//icll@", f"//{user}@")
         with (
             pytest.raises(StorageError, match="permission denied"),
-            open_storage(StateSettings(state_url=url)),
+            open_storage(streams.shared_state(url)),
         ):
             pass
 
@@ -66,7 +65,7 @@ def test_it_shares_a_schema_and_needs_no_right_to_create_once_its_tables_exist(d
 
 def test_workers_that_start_together_create_the_tables_once(database_url):
     def start(_):
-        with open_storage(StateSettings(state_url=database_url)) as storage:
+        with open_storage(streams.shared_state(database_url)) as storage:
             return storage.database.all("SELECT format FROM icll_metadata")
 
     with ThreadPoolExecutor(4) as threads:
@@ -85,7 +84,7 @@ HANGS = {
 @pytest.mark.parametrize("hang", HANGS)
 def test_a_worker_that_hangs_in_its_turn_loses_it(database_url, payments, hang, caplog):
     rows = streams.transactions(payments[:200])
-    with InProcess(StateSettings(state_url=database_url)).running() as service:
+    with InProcess(streams.shared_state(database_url)).running() as service:
         service.feed(rows[:100])
         with closing(PostgreSQL(database_url)) as hung:
             hung.connection.execute(
@@ -98,7 +97,7 @@ def test_a_worker_that_hangs_in_its_turn_loses_it(database_url, payments, hang, 
 
 
 def test_a_long_turn_that_is_busy_is_waited_for_and_nobody_says_ready_meanwhile(database_url, payments):
-    with InProcess(StateSettings(state_url=database_url)).running() as service:
+    with InProcess(streams.shared_state(database_url)).running() as service:
         service.feed(streams.transactions(payments[:100]))
         with closing(PostgreSQL(database_url)) as busy, busy.transaction():
             busy.take_turn()

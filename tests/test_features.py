@@ -54,6 +54,39 @@ def test_a_label_shows_from_its_row_on_and_a_reversal_takes_it_back():
     assert found["fraud_rate"][-1] == pytest.approx(0, abs=1e-9)
 
 
+def told_of(days, amounts, changes):
+    """The features of a last row, after these changes: each a row's position, and +1 or -1 for fraud and for clean."""
+    at, fraud, clean = np.array(changes, int).reshape(-1, 3).T
+    told = labels(*zip(np.full(len(at), len(days)), fraud, clean, np.array(days)[at], strict=True))
+    told.amount = np.array(amounts, float)[at]
+    histories = Histories(100)
+    time = np.array([*days, days[-1] + 1], float) * DAY
+    found = histories.advance(np.ones((len(time), 1), np.uint64), time, np.array([*amounts, 10.0]), told)
+    return dict(zip(FEATURES, found[-1, 0].tolist(), strict=True))
+
+
+def test_a_reversed_fraud_leaves_the_earlier_one_as_it_was():
+    found = told_of([0, 1, 2], [10, 20, 500], [(0, 1, 0), (1, 0, 1), (2, 1, 0), (2, -1, 1)])
+    assert (found["since_fraud"], found["fraud_amount"]) == pytest.approx((3 * DAY, 11))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_false_frauds_that_are_voided_in_any_order_leave_no_trace(seed):
+    rng = np.random.default_rng(seed)
+    days = np.sort(rng.uniform(0, 60, 25)).tolist()
+    amounts = rng.uniform(5, 50, 25).tolist()
+    kind = [*rng.choice(["fraud", "clean", "false"], 24).tolist(), "clean"]
+    told = [(at, each != "clean", each == "clean") for at, each in enumerate(kind)]
+    reversals = [(at, -1, 0) for at in rng.permutation(25) if kind[at] == "false"]
+    control = told_of(days, amounts, [each for each in told if kind[each[0]] != "false"])
+    assert told_of(days, amounts, told + reversals) == pytest.approx(control, rel=1e-4, abs=1e-5, nan_ok=True)
+
+
+def test_a_late_chargeback_takes_its_row_out_of_the_clean_amounts():
+    found = told_of([0, 1, 2], [10, 10, 100], [(0, 0, 1), (1, 0, 1), (2, 0, 1), (2, 1, -1)])
+    assert found["clean_ratio"] == pytest.approx(1)
+
+
 def test_chargebacks_that_overtake_clean_rows_make_the_same_run():
     in_order = [(5, 0, 1, 0), (5, 0, 1, 1), (5, 1, 0, 2), (5, 1, 0, 3)]
     for told in (in_order, in_order[::-1]):

@@ -56,7 +56,9 @@ def test_a_label_counts_only_for_strictly_later_transactions(service):
 
 
 def test_silence_matures_and_a_chargeback_still_corrects_it(service):
-    service.feed([payment("a", 0), payment("b", 3.5)])
+    service.feed([payment("a", 0), payment("b", 3.2), payment("other", 3.3), payment("now", 3.5)])
+    assert status(service, "a") == Status.WAITING, "the feed has not been heard from"
+    service.feed(labels=[label("other", 0, 3.4)])
     assert (status(service, "a"), status(service, "b")) == (Status.MATURED, Status.WAITING)
     service.feed([payment("c", 5)], [label("a", 1, 4)])
     assert (status(service, "a"), service.counts["labels_late"]) == (Status.FRAUD, 1)
@@ -72,7 +74,7 @@ def test_the_latest_dated_label_wins_in_any_order(service):
 
 def test_a_null_label_never_matures(service):
     service.feed([payment("a", 0)], [label("a", None)])
-    service.feed([payment("b", 1), payment("c", 3.5)])
+    service.feed([payment("b", 1), payment("c", 3.5)], [label("b", 0, 3.4)])
     assert (status(service, "a"), service.counts["labels_null"], service.counts["matured"]) == (
         Status.VOID,
         1,
@@ -86,7 +88,7 @@ def test_unknown_ids_and_old_transactions_are_given_up_after_retention(service):
         service.feed([payment(day, day)])
     assert service.counts["labels_unknown"] == 1
     service.feed(labels=[label("a", 1, 11)])
-    assert status(service, "a") == Status.MATURED
+    assert status(service, "a") == Status.WAITING
 
 
 def test_an_id_is_the_same_as_a_number_and_as_text(service):
@@ -151,7 +153,7 @@ def test_outcomes_and_verdicts_end_alike_in_either_order_of_arrival(service, ord
     for which in order:
         time = (1 + which) * DAY
         service.feed(labels=[pair[which] | {"id": f"t{at}", "time": time} for at, pair in enumerate(PAIRS)])
-    service.feed([payment("later", 4)])
+    service.feed([payment("later", 4)], [label("now", 0, 3.9)])
     assert [status(service, f"t{at}") for at in range(len(PAIRS))] == [pair[2] for pair in PAIRS]
 
 

@@ -7,9 +7,12 @@ import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from stream_icll.decisions.blocking import Blocker
+from stream_icll.decisions.policy import Policy
 from stream_icll.durations import DAY
 from stream_icll.model import model
 from stream_icll.model.delays import Delays
+from stream_icll.model.examples import Scores
 from stream_icll.offline.metrics import ranking_metrics
 from stream_icll.settings import AlertSettings, Roles, StateSettings
 from stream_icll.simulator import ROLES, START
@@ -192,3 +195,12 @@ def test_figures_agree_with_scikit_learn_even_on_ties(seed):
     assert ranking_metrics(fraud, score) == pytest.approx(
         (average_precision_score(fraud, score), roc_auc_score(fraud, score))
     )
+
+
+def test_the_cost_policy_alerts_on_refunds_and_goes_by_the_score_without_an_amount():
+    settings = AlertSettings(policy="cost")
+    policy = Policy(settings, Blocker(settings, None, 0))
+    score = np.array([0.9, 0.9, 0.01, 0.01])
+    scores = Scores(score, score, score, score, np.zeros(4), np.zeros(4, bool))
+    decisions = policy.decide(np.arange(4, dtype=np.uint64), scores, np.array([-50, np.nan, -50, np.nan]))
+    assert decisions.alert.tolist() == [True, True, False, False]

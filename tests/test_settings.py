@@ -140,3 +140,34 @@ def test_the_help_has_titles_for_sections_and_shows_no_secret():
     result = CliRunner().invoke(cli, ["serve", "--help"], env={"STREAM_ICLL_HASH_KEY": "hunter2"})
     assert "\nColumn roles:\n" in result.output
     assert "hunter2" not in result.output
+
+
+@pytest.mark.parametrize(
+    ("given", "needed"),
+    [
+        ("--threshold 0.5", "--policy threshold"),
+        ("--policy threshold --beta 2", "--policy fbeta"),
+        ("--budget 0.1", "--policy budget"),
+        ("--holdout 0.1", "--block-above"),
+        ("--focal-gamma 1", "--loss focal"),
+        ("--cost none --class-weight 3", "--cost class"),
+        ("--batch-size 50", "--sampler balanced"),
+        ("--sampler none --fraud-share 0.1", "--sampler other than none"),
+        ("--no-layers --layer1-cost none", "--layers"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(given, needed):
+    error = CliRunner().invoke(cli, ["backtest", "none.csv", *given.split()]).exception
+    assert f"{given.split()[-2]} has no effect without {needed}" in str(error)
+
+
+def test_a_flag_may_override_the_policy_that_a_config_file_has_a_setting_for(tmp_path):
+    (config := tmp_path / "c.toml").write_text('policy = "threshold"\nthreshold = 0.8')
+    arguments = ["backtest", "none.csv", "--config", str(config), "--policy", "budget"]
+    assert "Cannot read none.csv" in str(CliRunner().invoke(cli, arguments).exception)
+
+
+@pytest.mark.parametrize("alias", [("amount",), ("a=b", "a=c"), ("a=b", "b=c"), ("amount=value",)])
+def test_an_alias_that_cannot_be_followed_is_refused(alias):
+    with pytest.raises(ValueError, match="alias"):
+        Roles(amount="amount", alias=alias)

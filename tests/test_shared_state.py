@@ -12,7 +12,6 @@ from stream_icll.errors import StaleStateError
 from stream_icll.hashing import hash_ids
 from stream_icll.processor import Batch, NoSink
 from stream_icll.schema.labels import Labels, Status
-from stream_icll.settings import StateSettings
 from stream_icll.simulator import ROLES
 from stream_icll.state.storage import open_storage
 from tests import streams
@@ -38,9 +37,7 @@ def process(worker, time, ids, frauds=(), meanwhile=lambda: None):
 @pytest.fixture
 def workers(database_url):
     with ExitStack() as stack:
-        storages = [
-            stack.enter_context(open_storage(StateSettings(state_url=database_url))) for _ in range(2)
-        ]
+        storages = [stack.enter_context(open_storage(streams.shared_state(database_url))) for _ in range(2)]
         pair = [streams.recovered(storage, maturity=2 * DAY, retention=3 * DAY) for storage in storages]
         process(pair[0], 10, ["a", "b"])
         yield pair
@@ -75,6 +72,8 @@ def test_one_worker_at_a_time_matures_transactions(workers):
         assert process(quick, 2.5 * DAY, ["d"])["matured"] == 0
 
     slow, quick = workers
+    process(slow, DAY, ["fraud"])
+    process(slow, 2.4 * DAY, ["e"], frauds=["fraud"])
     assert process(slow, 2.5 * DAY, ["c"], meanwhile=the_other_matures_none)["matured"] == 2
 
 

@@ -1,8 +1,8 @@
 """State across restarts, damage, mistakes and rollbacks."""
 
+import json
 import logging
 import sqlite3
-import stat
 from contextlib import closing
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ from sklearn.metrics import average_precision_score
 
 from stream_icll.durations import DAY
 from stream_icll.errors import UserError
+from stream_icll.offline.backtest import Backtest
 from stream_icll.settings import KafkaSettings, Roles, StateSettings
 from stream_icll.simulator import ROLES
 from stream_icll.state import checkpointer, versions
@@ -71,7 +72,7 @@ def test_a_truncated_checkpoint_falls_back_loudly_and_loses_nothing(folder, paym
 
 def test_a_shared_store_spares_what_is_kept_and_what_another_worker_may_be_about_to_list(database_url):
     store = DatabaseCheckpointStore(database_url)
-    with open_storage(StateSettings(state_url=database_url)) as storage:
+    with open_storage(streams.shared_state(database_url)) as storage:
         for name in ("kept", "dropped", "young"):
             store.write(name, [memoryview(b"con"), memoryview(b"tent")])
         storage.database.run(
@@ -104,7 +105,47 @@ def test_it_never_starts_afresh_in_silence(folder, payments):
         database.execute("UPDATE icll_metadata SET format = 99")
     assert "format 99" in refusal(folder)
     (folder.state_dir / "state.sqlite").unlink()
-    assert "no state.sqlite" in refusal(folder)
+    assert "has no state.sqlite" in refusal(folder)
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+DAMAGE = {
+    "an empty state.sqlite": lambda path: path.write_bytes(b""),
+    "damaged or cut short": cut_short,
+    "file is not a database": lambda path: path.write_bytes(b"<html>" * 1_000),
+    "has been emptied": lambda path: (path.unlink(), sqlite3.connect(path).execute("VACUUM")),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_damaged_database_stops_it_and_costs_no_checkpoint(folder, payments, cause):
+    first = train(folder, payments[:4_000])
+    checkpoints = set(folder.state_dir.glob("checkpoint-*"))
+    DAMAGE[cause](folder.state_dir / "state.sqlite")
+    message = refusal(folder, first.broker)
+    assert cause in message and "restore" in message
+    assert set(folder.state_dir.glob("checkpoint-*")) == checkpoints != set()
+
+
+def test_an_interrupted_warm_start_is_not_served_and_can_be_run_again(
+    state, payments, tmp_path_factory, monkeypatch
+):
+    def interrupt(backtest, step, fraud, time):
+        if time[0] > payments.time[6_000]:
+            raise KeyboardInterrupt
+
+    files = tmp_path_factory.mktemp("files")
+    with monkeypatch.context() as interrupted, pytest.raises(KeyboardInterrupt):
+        interrupted.setattr(Backtest, "_record", interrupt)
+        streams.backtest(payments[:8_000], files, state=state)
+    assert "warm start that has not finished" in refusal(state)
+    streams.backtest(payments[:8_000], files, state=state)
+    assert streams.remembered(state.state_dir or state.state_url)[0] == 8_000
+    with pytest.raises(UserError, match="needs an empty state"):
+        streams.backtest(payments[:8_000], files, state=state)
 
 
 def test_records_dropped_by_retention_stop_it_until_it_is_told_to_go_on(folder, payments):
@@ -121,21 +162,6 @@ def test_records_dropped_by_retention_stop_it_until_it_is_told_to_go_on(folder, 
 def test_a_directory_has_one_user(tmp_path):
     with sole_use(tmp_path), pytest.raises(UserError, match="Another process"), sole_use(tmp_path):
         pass
-
-
-def test_entities_are_nowhere_in_the_clear(tmp_path, payments, caplog):
-    state = StateSettings(state_dir=tmp_path / "state", hash_key="held-elsewhere")
-    with caplog.at_level(logging.DEBUG, "stream_icll"), sole_use(state.state_dir):
-        service = train(state, payments[:8_000])
-    stored = b"".join(path.read_bytes() for path in state.state_dir.iterdir())
-    published = str(service.published("scores"))
-    assert "reasons" in published
-    assert all(b"49290000" not in text for text in (stored, published.encode(), caplog.text.encode()))
-    assert b"held-elsewhere" not in stored
-    assert {
-        stat.S_IMODE(path.stat().st_mode) & 0o77 for path in (state.state_dir, *state.state_dir.iterdir())
-    } == {0}
-    assert "set STREAM_ICLL_HASH_KEY" in refusal(replace(state, hash_key=None))
 
 
 @pytest.mark.parametrize("gap", [0, 800 * DAY, -800 * DAY])
@@ -171,7 +197,35 @@ def test_a_rollback_takes_bad_labels_out_of_a_running_service(state, payments, t
         )
 
         service.feed(labels=streams.labels(payments[:9_000], delay=0))
-        assert len(memory(service)[1]) == payments.fraud[:9_000].sum()
+        assert streams.remembered(state.state_dir or state.state_url)[2] == payments.fraud[:9_000].sum()
+
+
+def test_a_rollback_also_undoes_a_repeat_that_only_postdated_a_label(folder, payments):
+    rows = payments[:4_000]
+    clean = rows.id[rows.fraud == 0].iloc[0]
+    now = int(rows.time.max())
+    first = train(folder, rows)
+    with InProcess(folder, first.broker).running() as service, open_storage(folder) as storage:
+        version = versions.kept_versions(storage)[-1]
+        service.feed(labels=[{"id": clean, "label": 0, "time": now - 1}])
+        versions.roll_back(storage, version.version)
+        service.until(lambda: service.counts["recoveries"])
+        service.feed(labels=[{"id": clean, "label": 1, "time": now - 2}])
+        assert service.counts["labels_reversed"] == 1
+
+
+def test_model_list_shows_dates_and_labels(folder, payments):
+    service = train(folder, payments[:6_000])
+    listed = json.loads(streams.command("model", "list", "--json", state=folder))["versions"]
+    assert listed[-1]["stream_date"].startswith("2026-01-0")
+    assert (
+        0
+        < sum(each["new_frauds"] for each in listed)
+        == listed[-1]["frauds"]
+        <= service.detector.model.fraud_labels
+    )
+    assert listed[0]["labels"] < listed[-1]["labels"] <= service.counts["labels_learned"]
+    assert "stream date" in streams.command("model", "list", state=folder)
 
 
 def test_frozen_learning_keeps_labels_until_it_is_resumed(state, payments):

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from stream_icll.durations import DAY
+from stream_icll.engine.clock import Witness
 from stream_icll.engine.detector import Detector
 from stream_icll.engine.memory_store import MemoryTransactionStore
 from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
@@ -18,8 +19,10 @@ from stream_icll.schema.labels import Labels, Source, Status
 from stream_icll.settings import AlertSettings, ModelSettings, StateSettings
 from stream_icll.simulator import ROLES
 from stream_icll.state import blocks, key_index
+from stream_icll.state.formats import Metadata
 from stream_icll.state.storage import open_storage
 from stream_icll.state.transaction_store import SqlTransactionStore
+from tests import streams
 
 EVER = -np.inf
 
@@ -42,7 +45,7 @@ class InSql:
         self.restart()
 
     def restart(self):
-        self.store = SqlTransactionStore(self.storage.database, self.storage.metadata, lambda: 0)
+        self.store = SqlTransactionStore(self.storage.database, self.storage.metadata, Metadata(), lambda: 0)
 
     @contextmanager
     def step(self):
@@ -63,7 +66,7 @@ def keeper(request, tmp_path, monkeypatch):
     if request.param == "sqlite":
         state = StateSettings(state_dir=tmp_path)
     else:
-        state = StateSettings(state_url=request.getfixturevalue("database_url"))
+        state = streams.shared_state(request.getfixturevalue("database_url"))
     with open_storage(state) as storage:
         yield InSql(storage)
 
@@ -177,7 +180,9 @@ def batch(ids, time, amount):
 
 def take(keeper, detector, transactions, given=None):
     with keeper.step() as detector.store:
-        return detector.step(transactions, Labels.empty() if given is None else given)
+        return detector.step(
+            transactions, Labels.empty() if given is None else given, Witness(is_sorted=True)
+        )
 
 
 @pytest.mark.parametrize("steps", [[[1], [2], [1]], [[1, 2], [1]], [[1, 2, 1]]])
@@ -196,6 +201,7 @@ def test_it_finds_all_that_it_keeps_through_restarts_and_forgets_the_rest(keeper
     detector = Detector(Encoder(ROLES, b""), SETTINGS, AlertSettings(), keeper.store)
     sent = []
     frauds = set()
+    heard = EVER
     for number in range(1, 160):
         time = number * DAY / 12
         since = time - SETTINGS.retention
@@ -203,10 +209,13 @@ def test_it_finds_all_that_it_keeps_through_restarts_and_forgets_the_rest(keeper
         old_ids = [kept[at][0] for at in rng.integers(len(kept), size=5)] if kept else []
         ids = [f"{number}-{i}" for i in range(rng.choice([1, 5, 32, 100]))] + old_ids[:2]
         reported = sorted({*old_ids[2:]} - {*ids})
+        mature_before = heard - SETTINGS.maturity
+        new_frauds = {max(each for each in kept if each[0] == name) for name in reported} - frauds
+        heard = time - 1 if new_frauds else heard
         step = take(keeper, detector, batch(ids, time, number), labels(reported, [time - 1] * len(reported)))
         assert not step.counts["labels_early"]
 
-        frauds |= {max(each for each in kept if each[0] == name) for name in reported}
+        frauds |= new_frauds
         new = [(name, time, number) for name in dict.fromkeys(ids)]
         sent += new
         kept += new
@@ -220,7 +229,7 @@ def test_it_finds_all_that_it_keeps_through_restarts_and_forgets_the_rest(keeper
         assert found.key.tolist() == hash_ids(each[0] for each in kept).tolist()
         assert found.amount.tolist() == [each[2] for each in kept]
         assert details.features[:, -1].tolist() == found.amount[-50:].tolist()
-        expected = np.where(found.time < time - SETTINGS.maturity, Status.MATURED, Status.WAITING)
+        expected = np.where(found.time < mature_before, Status.MATURED, Status.WAITING)
         expected[[each in frauds for each in kept]] = Status.FRAUD
         assert found.outcomes.status.tolist() == expected.tolist()
     with keeper.step() as store:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from stream_icll.cli import backtest, compare, demo, init, model, replay, serve
+from stream_icll.cli import backtest, compare, demo, init, model, replay, serve, state
 from stream_icll.errors import UserError
 
 
@@ -28,6 +28,9 @@ cli.add_command(compare.compare)
 cli.add_command(replay.replay)
 cli.add_command(serve.serve)
 cli.add_command(model.model)
+cli.add_command(state.backup)
+cli.add_command(state.restore)
+cli.add_command(state.forget)
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ MAX_ROWS_FOR_RIVER = 100_000
 Ranking = list[dict[str, Any]]  # a row for each method, best first
 
 
-@command(roles=Roles, source=FileSettings, alerts=AlertSettings, model=ModelSettings)
+@command(varied=ModelSettings, roles=Roles, source=FileSettings, alerts=AlertSettings, model=ModelSettings)
 @files_argument
 @click.option(
     "--method", "methods", type=click.Choice(METHODS), multiple=True, help="Run only these. Repeatable."

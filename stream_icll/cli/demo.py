@@ -23,6 +23,7 @@ def demo(seconds: float, linger: bool | None, monitoring: MonitorSettings) -> No
     """Watch the service learn on simulated traffic. Needs no broker and no data."""
     stop = stop_on_signals()  # before the slow imports, so that Ctrl-C during them is handled too
 
+    from stream_icll.service.compiling import compile_loops
     from stream_icll.service.demo import STORY, open_demo
 
     if linger is None:
@@ -30,6 +31,7 @@ def demo(seconds: float, linger: bool | None, monitoring: MonitorSettings) -> No
     with open_demo(seconds, linger, stop) as run, watched(run.service, monitoring) as url:
         if url:
             click.echo(f"Dashboard: {url}")
+        compile_loops(run.service.model, stop)
         click.echo(f"{STORY}\n\n{_table_row(COLUMNS)}")
         for period in run.periods():
             cells = [show(period[name.replace(" ", "_")]) for name in COLUMNS]

@@ -1,9 +1,12 @@
+"""The `model` command."""
+
 from datetime import UTC, datetime
 
 import click
 
 from stream_icll.cli.options import command, json_option
 from stream_icll.cli.output import print_json, print_table
+from stream_icll.durations import is_date
 from stream_icll.errors import UserError
 from stream_icll.settings import StateSettings
 
@@ -24,12 +27,10 @@ def model(action: str, version: int | None, as_json: bool, state: StateSettings)
         )
 
     from stream_icll.state import versions
-    from stream_icll.state.storage import DATABASE, open_storage
+    from stream_icll.state.storage import open_existing
 
-    if state.state_dir and not (state.state_dir / DATABASE).exists():
-        raise UserError(f"There is no state in {state.state_dir}; check --state-dir")
     result: dict[str, object] = {}
-    with open_storage(state) as storage:
+    with open_existing(state) as storage:
         if version is not None:
             result["labels_withdrawn"] = versions.roll_back(storage, version)
         elif action != "list":
@@ -40,16 +41,28 @@ def model(action: str, version: int | None, as_json: bool, state: StateSettings)
     rows = [
         {
             "version": each.version,
-            "written": datetime.fromtimestamp(each.written, UTC).isoformat(timespec="seconds"),
-            "stream_time": round(each.time),
+            "written": _date(each.written),
+            "stream_time": round(each.shown_time),
+            "stream_date": _date(each.shown_time) if is_date(each.shown_time) else None,
             "transactions": each.transactions,
+            "labels": each.labels,
+            "frauds": each.frauds,
+            "new_frauds": each.frauds - (earlier.frauds if earlier else 0),
         }
-        for each in kept
+        for earlier, each in zip([None, *kept], kept, strict=False)
     ]
     if as_json:
         return print_json(result | {"frozen": frozen, "versions": rows})
     if version is not None:
         click.echo(f"Rolled back to version {version}, withdrawing {result['labels_withdrawn']:,} labels")
     if rows:
-        print_table([[name.replace("_", " ") for name in rows[0]], *(list(row.values()) for row in rows)])
+        hidden = "stream_time" if rows[-1]["stream_date"] else "stream_date"
+        names = [name for name in rows[0] if name != hidden]
+        print_table(
+            [[name.replace("_", " ") for name in names], *([row[name] for name in names] for row in rows)]
+        )
     return click.echo("Learning is frozen: labels wait until it is resumed" if frozen else "Learning is on")
+
+
+def _date(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds")

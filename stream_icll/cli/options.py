@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import click
+from click.core import ParameterSource
 
 from stream_icll.durations import format_duration, parse_duration
 from stream_icll.errors import UserError
@@ -21,6 +22,13 @@ SETTINGS = {each.name: each for group in GROUPS for each in fields(group)}
 # Variables with the prefix that are no settings: --config's, the tests', and those that Kubernetes sets for a Service
 # that is named after this program.
 _OTHER_VARIABLES = re.compile(r"CONFIG|TEST_.*|(.*_)?(SERVICE_(HOST|PORT.*)|PORT(_\d+_.*)?)")
+# From the lightest to the one that overrides all others.
+_SOURCES = [
+    ParameterSource.DEFAULT,
+    ParameterSource.DEFAULT_MAP,
+    ParameterSource.ENVIRONMENT,
+    ParameterSource.COMMANDLINE,
+]
 
 
 class _DurationType(click.ParamType):
@@ -181,13 +189,21 @@ class Command(click.Command):
                 formatter.write_dl([record for record in records if record])
 
 
-def command(**groups: type[Settings]) -> Callable[[Callable[..., None]], Command]:
-    """Make a command whose function gets each named group of settings as one object."""
+def command(
+    *, varied: type[Settings] | None = None, **groups: type[Settings]
+) -> Callable[[Callable[..., None]], Command]:
+    """Make a command whose function gets each named group of settings as one object.
+
+    The `varied` group is one that the command changes for itself, so that any of its settings may have an effect.
+    """
 
     def decorate(function: Callable[..., None]) -> Command:
         @wraps(function)
         def call(**values: Any) -> None:
             settings = {name: _pop_group(group, values) for name, group in groups.items()}
+            for each in settings.values():
+                if type(each) is not varied:
+                    _refuse_unused(each)
             function(**settings, **values)
 
         made = click.command(cls=Command)(_config_option(call))
@@ -208,6 +224,21 @@ def _pop_group(group: type[Settings], values: dict[str, Any]) -> Settings:
         return group(**arguments)
     except ValueError as error:
         raise UserError(str(error)) from None
+
+
+def _refuse_unused(settings: Settings) -> None:
+    """A setting that is given and then ignored would mislead, unless a weightier source has overridden its use."""
+    context = click.get_current_context()
+
+    def weight(name: str) -> int:
+        return _SOURCES.index(context.get_parameter_source(name) or ParameterSource.DEFAULT)
+
+    for name, needed in settings.unused().items():
+        selector = needed.split()[0].removeprefix("--").replace("-", "_")
+        if weight(name) and weight(name) >= weight(selector):
+            raise UserError(
+                f"--{name.replace('_', '-')} has no effect without {needed}; give both or neither"
+            )
 
 
 Files = tuple[Path, ...]

@@ -1,3 +1,5 @@
+"""The `serve` command."""
+
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -42,11 +44,13 @@ def serve(
     state.require_one()
 
     from stream_icll.kafka import client_for
+    from stream_icll.service.compiling import compile_loops
     from stream_icll.service.service import Service
     from stream_icll.state.storage import sole_use
 
     service = Service(client_for(kafka), kafka, state, roles, model, alerts, stop=stop)
     with sole_use(state.state_dir), watched(service, monitoring):
+        compile_loops(model, stop)
         service.run()
 
 

@@ -81,7 +81,9 @@ class Policy:
     def decide(self, key: np.ndarray, scores: Scores, amount: np.ndarray) -> Decisions:
         measure = scores.score
         if self.settings.policy == "cost":
-            measure = scores.score * amount
+            # A refund puts as much at stake as a payment. Without an amount, only the score can decide.
+            by_score = np.where(scores.score >= self._tuned, np.inf, -np.inf)
+            measure = np.where(np.isnan(amount), by_score, scores.score * np.abs(amount))
         elif self.settings.policy == "budget":
             measure = _untied(key, scores.score)
         alert = (measure >= self.threshold(len(key))) & ~scores.warming_up

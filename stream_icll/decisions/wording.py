@@ -13,7 +13,7 @@ _CARD_LIKE = re.compile(r"\d[\d -]{10,}\d")
 
 
 def describe(feature: Feature, value: float, cell: object = None) -> str:
-    """One line on a feature's value. `cell` is a category's own text; an entity's is never shown.
+    """One line on a feature's value. `cell` is a category's own text, if that may be shown.
 
     >>> describe(Feature("history", "card", "ratio"), 5.21)
     'this card has an amount 5.2 times its usual one'
@@ -41,6 +41,8 @@ def describe(feature: Feature, value: float, cell: object = None) -> str:
         subject = f"this pairing of {subject}"
     elif cell is not None:
         subject = f"{subject} {_CARD_LIKE.sub('****', str(cell))[:60]!r}"
+    else:
+        subject = f"this {subject}"
     if aspect == "fraud_rate":
         return f"{subject} has a fraud rate of {value:.1%}"
     return (
@@ -48,3 +50,10 @@ def describe(feature: Feature, value: float, cell: object = None) -> str:
         if value < NEVER_SEEN + 1
         else f"{subject} makes up {100 * math.exp(value):.2g}% of traffic"
     )
+
+
+def describe_code(feature: Feature, value: float, typical: float) -> str:
+    """For a number that is not to be shown."""
+    if math.isnan(typical) or value == typical:
+        return f"{feature.subject} is given"
+    return f"{feature.subject} is {'higher' if value > typical else 'lower'} than is typical"

@@ -10,18 +10,19 @@ from stream_icll.columns import widen
 from stream_icll.decisions.blocking import Blocker
 from stream_icll.decisions.policy import Policy
 from stream_icll.decisions.reasons import CellLookup, Reason, explain
-from stream_icll.engine.clock import Clock
+from stream_icll.engine.clock import Clock, Witness
 from stream_icll.engine.journal_entry import InputSample, JournalEntry
 from stream_icll.engine.labelling import Labeller
 from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
 from stream_icll.engine.transaction_store import TransactionStore
+from stream_icll.features.admission import has_stopped
 from stream_icll.features.featurizer import Featurizer
 from stream_icll.hashing import draws
 from stream_icll.hashtable import NO_ROW, locate
 from stream_icll.model.model import Model
 from stream_icll.schema.actions import Action
 from stream_icll.schema.encoder import Encoder, Transactions
-from stream_icll.schema.labels import Labels
+from stream_icll.schema.labels import Labels, Status
 from stream_icll.serialization import StateDict
 from stream_icll.settings import AlertSettings, ModelSettings
 
@@ -52,6 +53,8 @@ class Detector:
     ) -> None:
         self.settings = settings
         self.store = store
+        self._roles = encoder.roles
+        self._newly_listed: set[str] = set()  # since columns were last looked at, so perhaps not sampled yet
         self.clock = Clock()
         self.featurizer = Featurizer(
             encoder.roles.entity if settings.histories else (), settings.max_entities
@@ -68,7 +71,7 @@ class Detector:
         what a young model has seen.
         """
         seen = self.model.rows
-        span = self.model.window.delays.quantile(0.25) / 4
+        span = self.model.window.reporting.delays.quantile(0.25) / 4
         if self.model.schedule.excess > 0.5:  # something new may be beginning
             span /= 4
         within_span = int(np.count_nonzero(times[: min(LARGEST_BATCH, seen // 16)] <= times[0] + span))
@@ -80,25 +83,49 @@ class Detector:
         """Labels that became known before this time are due."""
         return -np.inf if self.frozen else min(self.clock.now, watermark)
 
-    def step(self, batch: Transactions, labels: Labels, watermark: float = np.inf) -> Step:
+    def mature_before(self, watermark: float) -> float:
+        """Transactions from before this time have had their chance of a label, and count as legitimate."""
+        heard = self.model.window.reporting.complete_until(self.labels_until(watermark))
+        return self.clock.older_than(self.settings.maturity, at=heard)
+
+    @property
+    def expiry(self) -> float:
+        """Transactions from before this time are past their retention."""
+        return self.clock.passed - self.settings.retention
+
+    def step(self, batch: Transactions, labels: Labels, witness: Witness, watermark: float = np.inf) -> Step:
         """Score a batch, each row knowing only the labels that are strictly earlier, and none from `watermark` on."""
         counts: Counter[str] = Counter()
 
         # 1. Set the redelivered rows aside.
-        stored = self.store.find(batch.key, self.clock.now - self.settings.retention)
+        stored = self.store.find(batch.key, self.expiry)
         new_rows = _new_rows(batch, stored, counts)
         new = batch if len(new_rows) == len(batch) else batch[new_rows]
-        if unlisted := self.featurizer.unlisted(new.numbers, new.categories):
+        if unlisted := self.featurizer.unlisted(new.numbers, new.categories, self.model.rows):
             self.featurizer.extend(self.store.register(unlisted))
+            self._newly_listed.update(feature.subject for feature in unlisted)
 
         # 2. Advance the clock.
         clock_before = copy(self.clock)
-        time, active_time, stray = self.clock.advance(new.time)
-        counts["stray_times"] += int(stray.sum())
+        time, active_time, stray = self.clock.advance(new.time, witness)
+        if self.clock.turns != clock_before.turns:
+            self.model.rewind(self.clock.now)
+        strays = int(np.count_nonzero(stray))
+        counts["stray_times"] += strays
+        if clock_before.now > -np.inf:
+            label_leads = np.abs(labels.time + self.clock.offset - self.clock.now)
+            counts["stray_times"] += int(np.count_nonzero(label_leads > self.settings.retention))
+        labels = Labels.of(labels, time=self.clock.label_times(labels.time, witness))
 
         # 3. Join the labels that are due to their transactions.
         labeller = Labeller(self.store, self.settings, clock_before, self.clock, counts)
-        applied = labeller.apply(labels, self.labels_until(watermark), time, self.model.window.unconfirmed)
+        applied = labeller.apply(
+            labels,
+            self.labels_until(watermark),
+            self.mature_before(watermark),
+            time,
+            self.model.window.unconfirmed,
+        )
         earlier_labels, later_labels = applied.for_model().split(len(new))
 
         # 4. Compute the features.
@@ -138,10 +165,10 @@ class Detector:
 
         # 8. Keep the transactions until their labels come.
         self.store.add(scored, Details(categories, features))
-        counts["labels_unknown"] += self.store.prune(self.clock.now - self.settings.retention, self.clock.now)
+        counts["labels_unknown"] += self.store.prune(self.expiry, self.clock.now)
 
         inputs = self._sample_inputs(scored, features)
-        entry = JournalEntry(copy(self.clock), scored, categories, examples, inputs, applied)
+        entry = JournalEntry(copy(self.clock), scored, categories, examples, inputs, applied, strays)
         answers = scored if new is batch else _answers(batch, stored, scored)
         return Step(answers, new_rows, features, entry, counts)
 
@@ -149,7 +176,13 @@ class Detector:
         """Learn what a step taught in an earlier life of this process, or in another worker."""
         scored = entry.transactions
         applied = entry.labels
-        if entry.clock.now >= self.clock.now:
+        if entry.is_withdrawn and len(scored):
+            self.model.window.poison(
+                min(self.clock.now, entry.clock.now), np.nextafter(scored.time.max(), np.inf)
+            )
+        if entry.clock.supersedes(self.clock):
+            if entry.clock.turns != self.clock.turns:
+                self.model.rewind(entry.clock.now)
             self.clock = copy(entry.clock)
         self.featurizer.remember(
             scored.entities,
@@ -161,7 +194,8 @@ class Detector:
         )
         earlier_labels, later_labels = applied.for_model().split(len(scored))
         self.model.learn_before(earlier_labels, scored.time, applied.until)
-        self.policy.record(scored.key, scored.scores, scored.decisions)
+        if not entry.is_withdrawn:
+            self.policy.record(scored.key, scored.scores, scored.decisions)
         self.model.learn_after(later_labels, len(scored), entry.examples, applied.until)
 
     def refresh(self, *, wait: bool) -> bool:
@@ -170,6 +204,23 @@ class Detector:
             return False
         self.policy.tune(self.model.curve)
         return True
+
+    def stopped_columns(self) -> set[str]:
+        """The user's columns that are features, but have stopped coming."""
+        rows = self.model.window.rows
+        rows = rows[rows.status != Status.FRAUD]
+        features = widen(rows.features, len(self.featurizer.features))
+        present: dict[str, np.ndarray] = {}
+        for name, at in zip(self.featurizer.input_names, self.featurizer.inputs_at, strict=True):
+            present[name] = present.get(name, False) | ~np.isnan(features[:, at])
+        exempt = {self._roles.amount, *self._newly_listed}
+        self._newly_listed = set()
+        weight = 1 / rows.inclusion_probability
+        return {
+            name
+            for name in present.keys() - exempt
+            if has_stopped(present[name], rows.time, weight, self.clock.now)
+        }
 
     def explain(self, step: Step, cell: CellLookup) -> dict[int, list[Reason]]:
         """The reasons for a step's alerts, by row of its batch."""
@@ -182,6 +233,7 @@ class Detector:
             self._features_of(step, rows),
             step.answers.amount[rows],
             lambda alert, column: cell(rows[alert], column),
+            self._roles.segment,
         )
         return dict(zip(rows.tolist(), reasons, strict=True))
 

@@ -1,7 +1,7 @@
 """What one step taught. Applying a detector's journal entries to its last checkpoint rebuilds it."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +20,14 @@ class InputSample(Columns):
 
     time: np.ndarray = column(np.float64)
     values: np.ndarray = column(np.float32, matrix=True)
+
+
+class RoleCount(NamedTuple):
+    """Of a step's messages, how many had a readable value for a role."""
+
+    present: int
+    rows: int
+    is_feature: bool  # a transaction is scored without it, where it would otherwise be a dead letter
 
 
 @dataclass
@@ -49,7 +57,8 @@ class AppliedLabels:
     def for_categories(self) -> CategoryLabels:
         fraud = self._change_in(Status.FRAUD)
         changed = fraud.nonzero()[0]
-        return CategoryLabels(self.changes.first_row[changed], fraud[changed], self.fraud_categories)
+        time = self.changes.transactions.active_time[changed]
+        return CategoryLabels(self.changes.first_row[changed], fraud[changed], time, self.fraud_categories)
 
     def _change_in(self, status: Status) -> np.ndarray:
         """+1 where a transaction came to have this status, and -1 where it ceased to."""
@@ -75,3 +84,9 @@ class JournalEntry:
     examples: Examples  # those of them that the window sampled
     inputs: InputSample
     labels: AppliedLabels
+    strays: int  # rows whose times the clock did not believe
+    roles: dict[str, RoleCount] = field(default_factory=dict)  # by field
+    is_withdrawn: bool = False  # its labels were rolled back, so it was scored with what was not so
+
+    def withdrawn(self) -> Self:
+        return replace(self, labels=self.labels.only_maturities(), is_withdrawn=True)

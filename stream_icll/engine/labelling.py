@@ -50,29 +50,27 @@ class Labeller:
         self._counts = counts
 
     def apply(
-        self, labels: Labels, until: float, row_times: np.ndarray, unconfirmed: np.ndarray
+        self,
+        labels: Labels,
+        until: float,
+        mature_before: float,
+        row_times: np.ndarray,
+        unconfirmed: np.ndarray,
     ) -> AppliedLabels:
         """Apply all that became known before `until`, in the order in which it did, and park the rest.
 
-        `unconfirmed` has the periods in which alerts were declined unannounced.
+        The labels' times are on the stream's clock. `unconfirmed` has the periods in which alerts were declined
+        unannounced.
         """
-        due = self._due(self._dated(labels), until)
+        self._counts["labels"] += len(labels)
+        due = self._due(labels, until)
         due, transactions, at = self._join(due)
-        due, transactions, at = self._add_maturities(due, transactions, at, until, unconfirmed)
+        due, transactions, at = self._add_maturities(due, transactions, at, until, mature_before, unconfirmed)
         changes = self._resolve(due, transactions, at, row_times) if len(due) else LabelChanges.empty()
 
         frauds = changes.transactions[changes.as_updates().touch_fraud]
         details = self._store.details(frauds) if len(frauds) else Details.empty()
         return AppliedLabels(changes, frauds.as_examples(details.features), details.categories, until)
-
-    def _dated(self, labels: Labels) -> Labels:
-        """On the stream's clock."""
-        now = self._after.now
-        time = np.where(np.isnan(labels.time), now, labels.time + self._after.offset)
-        self._counts["labels"] += len(labels)
-        if self._before.now > -np.inf:
-            self._counts["stray_times"] += int((np.abs(time - now) > self._settings.retention).sum())
-        return Labels.of(labels, time=time)
 
     def _due(self, labels: Labels, until: float) -> Labels:
         due = labels.time < until
@@ -83,7 +81,7 @@ class Labeller:
 
     def _join(self, labels: Labels) -> tuple[Labels, ScoredTransactions, np.ndarray]:
         """The labels that have a transaction, those transactions, and where among them each label's latest is."""
-        transactions = self._store.find(labels.key, self._before.now - self._settings.retention)
+        transactions = self._store.find(labels.key, self._before.passed - self._settings.retention)
         at = locate(labels.key, transactions.key)
         unmatched = at == NO_ROW
         if not unmatched.any():
@@ -98,18 +96,19 @@ class Labeller:
         transactions: ScoredTransactions,
         at: np.ndarray,
         until: float,
+        mature_before: float,
         unconfirmed: np.ndarray,
     ) -> tuple[Labels, ScoredTransactions, np.ndarray]:
         """Silence is taken for a label of its own kind, dated to the moment at which it had lasted long enough."""
-        maturity = self._settings.maturity
-        overdue = self._store.waiting(until - maturity, MOST_IN_A_STEP)
+        overdue = self._store.waiting(mature_before, MOST_IN_A_STEP)
         if not len(overdue):
             return labels, transactions, at
         others = overdue[locate(overdue.row_id, transactions.row_id) == NO_ROW]
         transactions = ScoredTransactions.concat([transactions, others])
         declined = overdue.decisions.alert & in_spans(overdue.time, unconfirmed)
+        matured_at = np.minimum(overdue.time + self._settings.maturity, until)
         silence = Labels.chargebacks(
-            overdue.key, overdue.time + maturity, np.where(declined, _PRESUMED_DECLINED, _MATURED)
+            overdue.key, matured_at, np.where(declined, _PRESUMED_DECLINED, _MATURED)
         )
         at = np.append(at, locate(overdue.row_id, transactions.row_id))
         return Labels.concat([labels, silence]), transactions, at

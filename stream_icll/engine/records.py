@@ -9,7 +9,7 @@ from stream_icll.columns import Columns, column
 from stream_icll.decisions.policy import Decisions
 from stream_icll.model.examples import Examples, Scores, StatusUpdates
 from stream_icll.schema.actions import first_status
-from stream_icll.schema.labels import Source
+from stream_icll.schema.labels import Source, feed_of
 
 
 @dataclass
@@ -79,4 +79,13 @@ class LabelChanges(Columns):
         return self.transactions.outcomes.status
 
     def as_updates(self) -> StatusUpdates:
-        return StatusUpdates(self.transactions.key, self.previous.status, self.status, self.first_row)
+        transactions = self.transactions
+        outcomes = transactions.outcomes
+        return StatusUpdates(
+            key=transactions.key,
+            previous=self.previous.status,
+            status=outcomes.status,
+            label_time=outcomes.label_time,
+            feed=feed_of(outcomes.status, outcomes.source, transactions.decisions.alert),
+            first_row=self.first_row,
+        )

@@ -25,20 +25,22 @@ class RowFeaturizer:
         return features
 
     def take(self, parts: list[Cells], fraud: np.ndarray, time: np.ndarray) -> np.ndarray:
-        """The features of labelled rows, each knowing only the labels before its own."""
+        """The features of labelled rows, each knowing only the labels before its own. `time` numbers them."""
         width = len(self._reader.names)
         numbers = _stacked([part.numbers for part in parts], width)
         categories = _stacked([part.categories for part in parts], width)
-        self._list_new_columns(numbers, categories)
+        self._list_new_columns(numbers, categories, int(time[0]))
 
         keys = categories.take(self._category_keys, axis=1)
         frauds = np.flatnonzero(fraud)
-        labels = CategoryLabels((frauds + 1).astype(np.int32), np.ones(len(frauds), np.int8), keys[frauds])
+        labels = CategoryLabels(
+            (frauds + 1).astype(np.int32), np.ones(len(frauds), np.int8), time[frauds], keys[frauds]
+        )
         features = self.featurizer.encode_categories(keys, time, labels)
         features[:, self._number_at] = numbers[:, self._number_keys]
         return features
 
-    def _list_new_columns(self, numbers: np.ndarray, categories: np.ndarray) -> None:
+    def _list_new_columns(self, numbers: np.ndarray, categories: np.ndarray, rows_before: int) -> None:
         new_numbers = (~np.isnan(numbers)).any(axis=0)
         new_numbers[self._number_keys] = False
         new_categories = np.count_nonzero(categories, axis=0) > 0
@@ -50,6 +52,7 @@ class RowFeaturizer:
         unlisted = self.featurizer.unlisted(
             {names[at]: numbers[:, at] for at in new},
             {names[at]: categories[:, at] for at in np.flatnonzero(new_categories)},
+            rows_before,
         )
         if unlisted:
             self.featurizer.extend(self.featurizer.features + unlisted)

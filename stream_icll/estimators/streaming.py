@@ -89,6 +89,7 @@ class StreamingICLL(base.Classifier):
             maturity=0.0,
         )
         self._model = Model(settings, (model_l1, model_l2))
+        self._model.window.reporting.heard[:] = np.inf  # every row comes with its label
         self._reader = DictReader()
         self._features = RowFeaturizer(self._reader, settings.max_entities)
         self._held: list[Cells] = []

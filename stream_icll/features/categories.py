@@ -27,6 +27,7 @@ class CategoryLabels(Columns):
 
     first_row: np.ndarray = column(np.int32)  # of the batch, that may know of it
     fraud: np.ndarray = column(np.int8)  # +1 or -1
+    time: np.ndarray = column(np.float64)  # the transaction's
     keys: np.ndarray = column(np.uint64, matrix=True)
 
 
@@ -43,6 +44,13 @@ def _count(memory: np.ndarray, row: int, time: float) -> float:
 
 
 @jit
+def _count_fraud(memory: np.ndarray, row: int, time: float, change: int) -> None:
+    """It weighs what its transaction does by now, so that taking it back leaves nothing."""
+    weight = exp(min(0.0, time - memory[row, LAST_SEEN]) / DECAY_TIME)
+    memory[row, FRAUDS] = max(0.0, memory[row, FRAUDS] + change * weight)
+
+
+@jit
 def _encode(count: float, frauds: float, traffic: float, all_frauds: float) -> tuple[float, float]:
     """A category's log share of traffic, and its fraud rate, drawn towards the stream's."""
     share = max(log(count / (traffic + 1) + 1e-30), NEVER_SEEN)
@@ -54,14 +62,14 @@ def _encode(count: float, frauds: float, traffic: float, all_frauds: float) -> t
 def _advance(
     memory: np.ndarray, everything: int, rows: np.ndarray, time: np.ndarray, labels: tuple, out: np.ndarray
 ) -> None:
-    first_row, fraud, labelled_rows = labels
+    first_row, fraud, past_time, labelled_rows = labels
     label = 0
     for i in range(len(rows) + 1):
         while label < len(first_row) and first_row[label] <= i:
-            memory[everything, FRAUDS] = max(0.0, memory[everything, FRAUDS] + fraud[label])
+            _count_fraud(memory, everything, past_time[label], fraud[label])
             for row in labelled_rows[label]:
                 if row != NO_ROW:
-                    memory[row, FRAUDS] = max(0.0, memory[row, FRAUDS] + fraud[label])
+                    _count_fraud(memory, row, past_time[label], fraud[label])
             label += 1
         if i == len(rows):
             break
@@ -104,7 +112,7 @@ class Categories:
         if keys.shape[1]:
             rows = self.table.add(keys)
             (everything,) = self.table.add(TRAFFIC)
-            labelled = (labels.first_row, labels.fraud, self.table.find(labels.keys))
+            labelled = (labels.first_row, labels.fraud, labels.time, self.table.find(labels.keys))
             _advance(self.table.values, everything, rows, time, labelled, features)
             self.table.evict(self.limit)
         return features

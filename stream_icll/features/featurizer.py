@@ -1,6 +1,5 @@
 """The feature matrix: the calendar, entity histories, pairs of entities, and the user's own columns."""
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
@@ -9,17 +8,15 @@ import numpy as np
 
 from stream_icll.durations import DAY, HOUR
 from stream_icll.features import categories, histories
+from stream_icll.features.admission import Admission
 from stream_icll.features.categories import Categories, CategoryLabels
 from stream_icll.features.histories import EntityLabels, Histories
+from stream_icll.features.labelled import LARGEST_DEVIATION
 from stream_icll.hashing import scramble
 from stream_icll.jit import jit
 from stream_icll.schema.encoder import MAX_COLUMNS, Transactions
 from stream_icll.serialization import StateDict
 
-# Past the first columns, a new one must have been seen in several rows, so that stray keys crowd nothing out.
-FIRST_COLUMNS = 64
-SIGHTINGS = 5
-LARGEST_DEVIATION = 10  # standard deviations; more says nothing more, and would dominate an average
 THURSDAY = 3  # 1 January 1970, with Monday as 0
 
 
@@ -38,6 +35,11 @@ class Feature(NamedTuple):
     def is_quantity(self) -> bool:
         return self.kind in ("history", "number")
 
+    @property
+    def is_input(self) -> bool:
+        """Made of one of the user's columns, and not of a role."""
+        return self.kind in ("number", "category")
+
 
 HOUR_OF_DAY = Feature("calendar", "hour")
 WEEKDAY = Feature("calendar", "weekday")
@@ -45,6 +47,20 @@ WEEKDAY = Feature("calendar", "weekday")
 
 def _encodings(kind: str, subject: str) -> list[Feature]:
     return [Feature(kind, subject, aspect) for aspect in categories.ASPECTS]
+
+
+def encoded_features(features: Sequence[Feature]) -> list[Feature]:
+    """One for each pair and category, in the order of their keys."""
+    return [each for each in features if each.aspect == "share" and each.kind != "history"]
+
+
+def input_features(features: Sequence[Feature]) -> list[Feature]:
+    """One for each of the user's columns; for a category, its share of traffic."""
+    return [each for each in features if each.is_input and each.aspect in ("", "share")]
+
+
+def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.where((first != 0) & (second != 0), scramble(first + second, 0), np.uint64(0))
 
 
 @jit
@@ -58,8 +74,9 @@ def _scatter(features: np.ndarray, positions: np.ndarray, values: np.ndarray) ->
 class Featurizer:
     """Computes features, and puts each where `features` says.
 
-    That list belongs to the state, and only ever grows at its end: by a column that the user has begun to send, or by
-    a feature that a later release has. So a row that was stored earlier is always a prefix of today's.
+    That list belongs to the state, and grows only at its end: by a column that the user has begun to send, or by
+    a feature that a later release has. So a row that was stored earlier is a prefix of today's. When a
+    column is retired, the detector is built anew.
     """
 
     def __init__(self, entities: Sequence[str], limit: int, *, calendar: bool = True) -> None:
@@ -77,7 +94,7 @@ class Featurizer:
         self._built_in = [HOUR_OF_DAY, WEEKDAY] if calendar else []
         self._built_in += self._from_histories
         self._built_in += [feature for pair in self._pairs for feature in _encodings("pair", pair)]
-        self._sightings: Counter[tuple[str, str]] = Counter()
+        self._admission = Admission()
         self._locate()
 
     def extend(self, features: Sequence[Feature]) -> None:
@@ -91,8 +108,7 @@ class Featurizer:
         self._position = position
         self._unlisted = [feature for feature in self._built_in if feature not in position]
         self._histories_at = np.array([position.get(feature, 0) for feature in self._from_histories], np.intp)
-        # Pairs and categories, in the order of their keys.
-        self._encoded = [each for each in self.features if each.aspect == "share" and each.kind != "history"]
+        self._encoded = encoded_features(self.features)
         self.encoded_at = np.array(
             [position[each] for kind, subject, _ in self._encoded for each in _encodings(kind, subject)],
             np.intp,
@@ -100,46 +116,34 @@ class Featurizer:
         # The position of each of the user's columns; for a category, that of its share of traffic.
         self.number_at = {each.subject: position[each] for each in self.features if each.kind == "number"}
         self.category_at = {each.subject: position[each] for each in self._encoded if each.kind == "category"}
-        self.inputs_at = sorted([*self.number_at.values(), *self.category_at.values()])
+        self.inputs_at = [position[each] for each in input_features(self.features)]
         self.input_names = [self.features[at].subject for at in self.inputs_at]
 
-    def unlisted(self, numbers: dict[str, np.ndarray], codes: dict[str, np.ndarray]) -> list[Feature]:
+    def unlisted(
+        self, numbers: dict[str, np.ndarray], codes: dict[str, np.ndarray], rows_before: int
+    ) -> list[Feature]:
         """The features to add before a batch with these columns is featurized."""
         if numbers.keys() <= self.number_at.keys() and codes.keys() <= self.category_at.keys():
             return self._unlisted
-        if len(self._sightings) > 10 * MAX_COLUMNS:
-            self._sightings.clear()
-        names = {*numbers, *codes, *self.number_at, *self.category_at}
-        enough = 1 if len(names) <= FIRST_COLUMNS else SIGHTINGS
-        columns = []
-        for name in sorted(codes.keys() - self.category_at.keys()):
-            if self._sight_category(name, codes[name], numbers.get(name, np.nan), enough):
-                columns.append(_encodings("category", name))
-        for name in sorted(numbers.keys() - self.number_at.keys()):
-            self._sightings["number", name] += int(np.count_nonzero(~np.isnan(numbers[name])))
-            if self._sightings["number", name] >= enough:
-                columns.append([Feature("number", name)])
+        new_categories, new_numbers = self._admission.admit(
+            numbers, codes, self.number_at.keys(), self.category_at.keys(), rows_before
+        )
+        columns = [_encodings("category", name) for name in new_categories]
+        columns += [[Feature("number", name)] for name in new_numbers]
         space = max(0, MAX_COLUMNS - len(self.inputs_at))
         return self._unlisted + [feature for features in columns[:space] for feature in features]
-
-    def _sight_category(self, name: str, codes: np.ndarray, numbers: np.ndarray | float, enough: int) -> bool:
-        """Whether a column has now shown itself to hold categories."""
-        coded = codes != 0
-        numeric = ~np.isnan(numbers)
-        self._sightings["word", name] += int((coded & ~numeric).sum())
-        # A column of quantities holds a round number now and then, and that makes it no column of codes.
-        self._sightings["code", name] += int((coded & numeric).sum() - (numeric & ~coded).sum())
-        return self._sightings["word", name] >= enough or self._sightings["code", name] >= SIGHTINGS
 
     def category_keys(self, batch: Transactions) -> np.ndarray:
         """By row, and by pair or category."""
         keys = np.zeros((len(batch), len(self._encoded)), np.uint64)
         for j, (kind, subject, _) in enumerate(self._encoded):
-            if kind == "category":
-                keys[:, j] = batch.categories.get(subject, 0)
+            if kind == "pair":
+                first, second = self._pairs[subject]
+                keys[:, j] = pair_keys(batch.entities[:, first], batch.entities[:, second])
+            elif subject in self._entities:  # it has become one since, and the model still counts on this
+                keys[:, j] = batch.entities[:, self._entities.index(subject)]
             else:
-                first, second = (batch.entities[:, entity] for entity in self._pairs[subject])
-                keys[:, j] = np.where((first != 0) & (second != 0), scramble(first + second, 0), 0)
+                keys[:, j] = batch.categories.get(subject, 0)
         return keys
 
     def featurize(
@@ -193,8 +197,13 @@ class Featurizer:
         return np.minimum(deviation, LARGEST_DEVIATION)
 
     def state(self) -> StateDict:
-        return {"histories": self.histories.table.state(), "categories": self.categories.table.state()}
+        return {
+            "histories": self.histories.table.state(),
+            "fraud_log": self.histories.fraud_log.state(),
+            "categories": self.categories.table.state(),
+        }
 
     def restore(self, state: StateDict) -> None:
         self.histories.table.restore(state["histories"])
+        self.histories.fraud_log.restore(state["fraud_log"])
         self.categories.table.restore(state["categories"])

@@ -1,23 +1,19 @@
 """What each card, merchant or device has done before, and what its labels have shown."""
 
 from dataclasses import dataclass
-from math import exp, inf, isnan, log1p, nan, sqrt
+from math import exp, inf, isnan, nan, sqrt
 
 import numpy as np
 
 from stream_icll.columns import Columns, column
 from stream_icll.durations import DAY, HOUR
 from stream_icll.features.counters import KeyedCounters
+from stream_icll.features.labelled import HALF_YEAR, LARGEST_RATIO, MONTH, WEEK, FraudLog, learn
 from stream_icll.hashtable import NO_ROW
 from stream_icll.jit import jit
 
-WEEK = 7 * DAY
-MONTH = 30 * DAY
-HALF_YEAR = 180 * DAY
 SPIKE = 3.5  # standard deviations over the usual amount, which ordinary spending seldom reaches
 SPIKE_SERIES_GAP = 10 * DAY  # after so long without one, a spike begins a new series
-# A larger ratio to the usual amount counts as this, so that one absurd value spoils no average.
-LARGEST_RATIO = 20
 
 # Each feature, as an analyst would say it. A `span` is a length of time, infinite for "never".
 # They are stored by name, so one may be added anywhere.
@@ -71,6 +67,7 @@ _BLANK = {
     ),
     **dict.fromkeys(["last_spike", "first_spike", "last_label", "last_fraud", "last_clean"], -inf),
     **dict.fromkeys(["run_start", "clean_before_run"], -inf),
+    "clean_labels": 0.0,
 }
 
 
@@ -88,72 +85,6 @@ class EntityLabels(Columns):
 
 
 # In the functions that follow, `past` is what is remembered of an entity, and `out` is its features for one row.
-
-
-@jit
-def _count_label(past: np.recarray, time: float, fraud: int, clean: int) -> None:
-    if time > past.last_label:
-        passed = time - past.last_label
-        past.last_label = time
-        past.frauds_day *= exp(-passed / DAY)
-        past.frauds_week *= exp(-passed / WEEK)
-        past.labels_week *= exp(-passed / WEEK)
-    age = past.last_label - time
-    past.labels_week = max(0.0, past.labels_week + (fraud + clean) * exp(-age / WEEK))
-    if fraud:
-        past.frauds_day = max(0.0, past.frauds_day + fraud * exp(-age / DAY))
-        past.frauds_week = max(0.0, past.frauds_week + fraud * exp(-age / WEEK))
-        age = max(0.0, past.last_seen - time)
-        past.frauds_month = max(0.0, past.frauds_month + fraud * exp(-age / MONTH))
-        past.frauds_long = max(0.0, past.frauds_long + fraud * exp(-age / HALF_YEAR))
-
-
-@jit
-def _follow_runs(past: np.recarray, time: float, fraud: int, clean: int) -> None:
-    """Chargebacks overtake one another and the clean rows, so runs go by the transactions' own times."""
-    if fraud > 0:
-        if time >= past.last_clean and (past.clean_run > 0 or past.fraud_run == 0):
-            past.fraud_run = 0
-            past.clean_run = 0
-            past.run_start = time
-            past.clean_before_run = past.last_clean
-        if time >= past.clean_before_run:
-            past.fraud_run += 1
-            past.run_start = min(past.run_start, time) if past.fraud_run > 1 else time
-        past.last_fraud = max(past.last_fraud, time)
-    elif fraud < 0 and time >= past.run_start:
-        past.fraud_run = max(0.0, past.fraud_run - 1)
-        if past.fraud_run == 0:
-            past.last_fraud = -inf
-            past.run_start = -inf
-            past.clean_before_run = -inf
-    if clean > 0:
-        past.last_clean = max(past.last_clean, time)
-        if time >= past.last_fraud:
-            past.clean_run += 1
-        elif time > past.clean_before_run:
-            past.clean_before_run = time
-            if time > past.run_start:
-                past.fraud_run = 1
-                past.run_start = past.last_fraud
-
-
-@jit
-def _learn(past: np.recarray, time: float, fraud: int, clean: int, amount: float, deviation: float) -> None:
-    _count_label(past, time, fraud, clean)
-    _follow_runs(past, time, fraud, clean)
-    if isnan(amount):
-        return
-    # Each is a mean at first, and a moving average once it has enough behind it.
-    if fraud > 0:
-        share = 1 / max(1.0, min(past.frauds_month, 100.0))
-        past.fraud_amount += share * (log1p(amount) - past.fraud_amount)
-        past.fraud_deviation += (deviation - past.fraud_deviation) / max(1.0, past.frauds_week)
-    if clean > 0:
-        past.cleans += 1
-        past.clean_amount += (min(amount, LARGEST_RATIO * past.usual) - past.clean_amount) / min(
-            past.cleans, 300.0
-        )
 
 
 @jit
@@ -264,15 +195,24 @@ def _share_suspicion(past: np.recarray, out: np.recarray, of_all_entities: float
 
 @jit
 def _advance(
-    memory: np.ndarray, rows: np.ndarray, time: np.ndarray, amount: np.ndarray, labels: tuple, out: np.ndarray
-) -> None:
-    first_row, fraud, clean, past_time, past_amount, deviation, labelled_rows = labels
+    memory: np.ndarray,
+    rows: np.ndarray,
+    time: np.ndarray,
+    amount: np.ndarray,
+    labels: tuple,
+    log: tuple,
+    logged: int,
+    out: np.ndarray,
+) -> int:
+    """Returns the new size of the log of frauds."""
+    first_row, fraud, clean, past_time, past_amount, deviation, entities, labelled_rows = labels
     n = 0
     for i in range(len(rows) + 1):
         while n < len(first_row) and first_row[n] <= i:
-            for row in labelled_rows[n]:
+            label = (past_time[n], fraud[n], clean[n], abs(past_amount[n]), deviation[n])
+            for j, row in enumerate(labelled_rows[n]):
                 if row != NO_ROW:
-                    _learn(memory[row], past_time[n], fraud[n], clean[n], abs(past_amount[n]), deviation[n])
+                    logged = learn(memory[row], entities[n, j], label, log, logged)
             n += 1
         if i == len(rows):
             break
@@ -286,6 +226,7 @@ def _advance(
         for j, row in enumerate(rows[i]):
             if row != NO_ROW:
                 _share_suspicion(memory[row], out[i, j], suspicion)
+    return logged
 
 
 class Histories:
@@ -294,6 +235,7 @@ class Histories:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.table = KeyedCounters(_BLANK)
+        self.fraud_log = FraudLog()
 
     def advance(
         self, entities: np.ndarray, time: np.ndarray, amount: np.ndarray, labels: EntityLabels
@@ -308,8 +250,14 @@ class Histories:
             labels.time,
             labels.amount,
             labels.deviation,
+            labels.entities,
             self.table.find(labels.entities),
         )
-        _advance(self.table.records, rows, time, amount, labelled, features.view(_FEATURES)[..., 0])
+        log = self.fraud_log
+        log.reserve(np.count_nonzero(labels.fraud) * labels.entities.shape[1])
+        out = features.view(_FEATURES)[..., 0]
+        log.size = _advance(
+            self.table.records, rows, time, amount, labelled, (log.entities, log.records), log.size, out
+        )
         self.table.evict(self.limit)
         return features

@@ -6,7 +6,7 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -22,7 +22,7 @@ from stream_icll.files.blocks import HEAD_ROWS, FileBlock, check_width, column_n
 from stream_icll.files.delimited import DelimitedFile
 from stream_icll.files.rejects import Notify, Reject, quoted
 from stream_icll.files.text import not_text, open_text, read_piece
-from stream_icll.schema.cells import flatten, to_column
+from stream_icll.schema.cells import flatten, follow_aliases, to_column
 
 BLOCK_CELLS = 300_000  # about as many as in a piece of CSV, so that memory does not depend on the format
 MAX_EXPANSION = 200  # transactions compress about tenfold
@@ -31,9 +31,12 @@ MAX_WORKBOOK = 500 << 20  # unpacked; a sheet cannot be streamed
 _DATA_SUFFIXES = {".csv", ".tsv", ".psv", ".gz", ".parquet", ".jsonl", ".ndjson", ".xlsx"}
 
 
-def read_blocks(paths: Sequence[Path], encoding: str, notify: Notify) -> Iterator[FileBlock]:
+def read_blocks(
+    paths: Sequence[Path], encoding: str, aliases: Mapping[str, str], notify: Notify
+) -> Iterator[FileBlock]:
     for path in paths:
         for block in _read(str(path), path, encoding, notify):
+            follow_aliases(block.columns, aliases)
             yield block.without_empty_rows()
 
 

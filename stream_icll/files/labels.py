@@ -96,7 +96,7 @@ def read_labels_file(
     path: Path, roles: Roles, settings: FileSettings, set_aside: list[Reject], notify: Notify
 ) -> Iterator[pa.Table]:
     """Tables of id, fraud, known and position, which is the label's place in the file."""
-    again = partial(read_blocks, [path], settings.encoding, lambda _: None)
+    again = partial(read_blocks, [path], settings.encoding, roles.aliases, lambda _: None)
     sample = next(filter(len, again()), None)
     if sample is None:
         raise UserError(f"{path} holds no labels under a header; list at least one id")
@@ -115,7 +115,7 @@ def read_labels_file(
     column = LabelColumn(label, roles.fraud_value) if label else None
     rejects = Rejects()
     kept = 0
-    for block in read_blocks([path], settings.encoding, notify):
+    for block in read_blocks([path], settings.encoding, roles.aliases, notify):
         known = read_times(block, [time], roles) if time else np.full(len(block), np.nan)
         reasons = dict.fromkeys(np.flatnonzero(~block.filled(id_)).tolist(), f"no id in {quoted(id_)}")
         if time:

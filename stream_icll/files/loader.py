@@ -110,7 +110,9 @@ class RowLoader:
         roles = self.roles
         for name in filter(None, (*roles.time, roles.id, roles.amount, *roles.entity)):
             if name not in block.columns:
-                raise UserError(f"{block.file} has no column {quoted(name)}; name it alike in all files")
+                raise UserError(
+                    f"{block.file} has no column {quoted(name)}; name it alike in all files, or give --alias NEW=OLD"
+                )
         absent = [name for name in (*self.surveys, roles.label) if name and name not in block.columns]
         if absent:
             self.notify(f"{block.file} lacks {listed(absent)}, taken as missing there")

@@ -96,7 +96,7 @@ def _load(
 ) -> FileHistory:
     if len({path.resolve() for path in paths}) < len(paths):
         raise UserError("A file is named twice, which would double its transactions; name each once")
-    blocks = read_blocks(paths, settings.encoding, notify)
+    blocks = read_blocks(paths, settings.encoding, roles.aliases, notify)
     head = _head(blocks, paths)
     sample = head[-1].head(SAMPLE_ROWS)
     label_time = settings.label_time
@@ -106,7 +106,7 @@ def _load(
     roles = complete_roles(roles, sample, filter(None, [label_time, *keep]), notify)
     roles, dated = settle_numbers(roles, sample, notify)
     if dated and not roles.time_format:
-        again = partial(read_blocks, paths, settings.encoding, lambda _: None)
+        again = partial(read_blocks, paths, settings.encoding, roles.aliases, lambda _: None)
         names = [roles.time[0], *filter(None, [label_time])]
         roles = replace(roles, time_format=settle_day_order(names, sample, again, notify))
 

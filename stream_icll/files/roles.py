@@ -129,7 +129,9 @@ def _spelled_as_in(sample: FileBlock, roles: Roles) -> Roles:
     def many(role: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(find_column(sample, f"--{role}", name) for name in getattr(roles, role)))
 
-    roles = replace(roles, time=many("time"), entity=many("entity"), ignore=many("ignore"))
+    roles = replace(
+        roles, time=many("time"), entity=many("entity"), ignore=many("ignore"), segment=many("segment")
+    )
     return replace(roles, label=one("label"), amount=one("amount"), id=one("id"))
 
 

@@ -80,6 +80,8 @@ class StatusUpdates(Columns):
     key: np.ndarray = column(np.uint64)
     previous: np.ndarray = column(np.int8)
     status: np.ndarray = column(np.int8)
+    label_time: np.ndarray = column(np.float64)
+    feed: np.ndarray = column(np.int8)  # as `feed_of` gives it
     first_row: np.ndarray = column(np.int32)  # of the batch, that may know of it
 
     @property

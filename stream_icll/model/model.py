@@ -15,9 +15,9 @@ from stream_icll.model.calibration import Calibration
 from stream_icll.model.examples import Examples, Feedback, Scores
 from stream_icll.model.refresh import Fit, ThresholdCurve, as_rows, refit
 from stream_icll.model.schedule import Schedule
-from stream_icll.model.selection import stands_for
+from stream_icll.model.selection import in_spans, stands_for
 from stream_icll.model.window import Window
-from stream_icll.schema.labels import Status
+from stream_icll.schema.labels import NO_FEED, Status
 from stream_icll.serialization import StateDict
 from stream_icll.settings import ModelSettings
 
@@ -56,6 +56,8 @@ class Model:
         self.schedule = Schedule()
         self.fit: Fit | None = None
         self.rows = 0  # scored so far
+        self.labels = 0  # learned so far
+        self.fraud_labels = 0
         self.now = -np.inf  # every label known before this time has been applied
         self.version = 0
         self.last_version = 0  # the highest that any worker has had, or that was rolled back
@@ -113,25 +115,38 @@ class Model:
         if len(self.window.rows) > self.settings.window:
             self.window.slide(self.now)
 
+    def rewind(self, now: float) -> None:
+        """The clock has been taken back to this time."""
+        self.now = min(self.now, now)
+        self.schedule.began = min(self.schedule.began, now)
+        self.window.reporting.heard.clip(max=now, out=self.window.reporting.heard)
+
     def _learn(self, feedback: Feedback, now: float) -> None:
         """Take in labels, and teach the layers all that is known before `now`."""
         frauds = feedback.frauds
         surprise = 0.0
         if len(feedback.updates) or len(frauds):
             self.window.update(feedback)
+            self.labels += int(np.count_nonzero(feedback.updates.feed != NO_FEED))
         if len(frauds):
             confirmed = frauds.status == Status.FRAUD
             surprise = float(np.abs(confirmed - frauds.score).sum())
             frauds = frauds[confirmed]
+            self.fraud_labels += len(frauds)
         legitimate, weight = self.window.release(now)
         self.schedule.record(len(legitimate) + len(frauds), float(weight.sum()), surprise)
         if self.settings.incremental and (self.fit or self._pending) and (len(legitimate) or len(frauds)):
-            rows = Rows.concat([as_rows(legitimate, weight), as_rows(frauds, stands_for(frauds))])
-            rows = rows[self._rng.permutation(len(rows))]
-            if self.fit:
-                self.fit.layers.learn(rows, self._rng)
-            if self._pending:
-                self._pending.missed.append(rows)
+            self._teach(Examples.concat([legitimate, frauds]), np.append(weight, stands_for(frauds)), now)
+
+    def _teach(self, examples: Examples, weight: np.ndarray, now: float) -> None:
+        taught = np.flatnonzero(self.window.teaches_at_once(examples, now))
+        if not len(taught):
+            return
+        rows = as_rows(examples, weight)[self._rng.permutation(taught)]
+        if self.fit:
+            self.fit.layers.learn(rows, self._rng)
+        if self._pending:
+            self._pending.missed.append(rows)
 
     def rows_until_swap(self) -> float:
         return max(1, self._pending.lag - self.schedule.rows) if self._pending else np.inf
@@ -172,11 +187,13 @@ class Model:
         examples = self.window.rows[weight > LEAST_WEIGHT]
         weight = weight[weight > LEAST_WEIGHT]
         fraud = examples.status == Status.FRAUD
+        # A model that had no labels erred in ways that one which has them will not, so it cannot calibrate that one.
+        examples.margin[in_spans(examples.time, self.window.reporting.outages)] = np.nan
 
         burst = self.schedule.in_burst and not self.warming_up
         lag = 0
         if background and not self.warming_up:
-            lag = self.schedule.lag(self.now, float(self.window.delays.quantile(0.5)))
+            lag = self.schedule.lag(self.now, float(self.window.reporting.delays.quantile(0.5)))
         surprise = float(((1 - examples.score) * weight)[fraud].sum())
         self.schedule = self.schedule.restarted(self.now, surprise, float(weight.sum()))
         if fraud.sum() < FRAUDS_TO_FIT or fraud.all() or not features:
@@ -200,6 +217,8 @@ class Model:
         schedule = replace(self.schedule, surprise=np.inf) if self._pending else self.schedule
         return {
             "rows": self.rows,
+            "labels": self.labels,
+            "fraud_labels": self.fraud_labels,
             "now": self.now,
             "version": self.version,
             "window": self.window.state(),
@@ -217,6 +236,8 @@ class Model:
 
     def restore(self, state: StateDict, features: Sequence[Feature]) -> None:
         self.rows = state["rows"]
+        self.labels = state["labels"]
+        self.fraud_labels = state["fraud_labels"]
         self.now = state["now"]
         self.window.restore(state["window"])
         fit = state["fit"]

@@ -11,17 +11,18 @@ from stream_icll.columns import Buffer
 from stream_icll.durations import DAY
 from stream_icll.hashing import draws
 from stream_icll.hashtable import NO_ROW, HashTable
-from stream_icll.model.delays import Delays
 from stream_icll.model.examples import Examples, Feedback
+from stream_icll.model.reporting import Reporting
 from stream_icll.model.selection import (
     HALF_TRUSTED,
+    in_spans,
     is_unknowable,
     last_is_open,
     stands_for,
     with_blocked_shared_out,
 )
 from stream_icll.schema.actions import Action
-from stream_icll.schema.labels import Source, Status
+from stream_icll.schema.labels import Status
 from stream_icll.serialization import StateDict
 from stream_icll.settings import ModelSettings
 
@@ -39,17 +40,17 @@ _LEGITIMATE, _FRAUD, _RELEASE = range(3)
 
 
 class Window:
-    """The examples that the layers learn from, and the label delays that weight them."""
+    """The examples that the layers learn from, and what weights them."""
 
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
-        self.delays = Delays.fixed(settings.maturity)
-        self.review_delays: Delays | None = None  # of reviewed alerts, once any has had a verdict
+        self.reporting = Reporting(settings.maturity)
         self.unconfirmed = np.empty(0)  # periods in which alerts were declined unannounced
+        # Periods whose rows have false features: for want of a role, or from labels that were rolled back.
+        self.incomplete = np.empty(0)
+        self.poisoned = np.empty(0)
         self.fraud_rate = PRIOR_FRAUD_RATE
         self.sampling_rates = np.ones(2)  # of legitimate rows, per unit of priority, and of frauds
-        # Verdicts come within a batch's span, but find their rows only a step later.
-        self._batch_start = np.inf
         self._index = HashTable(blank=np.zeros(1, np.int8))
         self._buffer = Buffer(Examples.empty())
 
@@ -68,11 +69,26 @@ class Window:
         return examples
 
     def add(self, examples: Examples) -> None:
-        self._batch_start = examples.time.min(initial=np.inf)
         self._put(Examples.of(examples, release_time=self._release_times(examples)))
+
+    def poison(self, start: float, end: float) -> None:
+        """Learn nothing from the rows of this period, which is later than any other that was given."""
+        end = max(start, end)
+        if len(self.poisoned) and start <= self.poisoned[-1]:
+            self.poisoned[-1] = max(self.poisoned[-1], end)
+        else:
+            self.poisoned = np.append(self.poisoned, [start, end])
+
+    def is_sound(self, rows: Examples) -> np.ndarray:
+        return ~(in_spans(rows.time, self.incomplete) | in_spans(rows.time, self.poisoned))
+
+    def teaches_at_once(self, rows: Examples, now: float) -> np.ndarray:
+        """The rows that the layers may learn from as their labels come."""
+        return self.is_sound(rows) & ~self.reporting.in_outage(rows, now)
 
     def update(self, feedback: Feedback) -> None:
         """Take in labels."""
+        self.reporting.hear(feedback.updates)
         if len(feedback.frauds):
             self._put_frauds(feedback.frauds)
         updates = feedback.updates
@@ -103,57 +119,50 @@ class Window:
 
     def release(self, now: float) -> tuple[Examples, np.ndarray]:
         """The rows that have just come to count as legitimate, and the weight of each."""
-        at = np.flatnonzero(self.rows.release_time < now)
+        at = np.flatnonzero(self.rows.release_time <= self.reporting.heard_until(now))
         self.rows.release_time[at] = np.inf
         released = self.rows[at]
         unknowable = is_unknowable(released, self.unconfirmed)
         if unknowable.any():
             released = released[~unknowable]
-        weights = self._probability_legitimate(released, now) / released.inclusion_probability
+        reported = self.reporting.reported(released, now)
+        weights = _probability_legitimate(released, reported) / released.inclusion_probability
         return released, weights * stands_for(released)
 
     def weights(self, now: float) -> np.ndarray:
         """How many transactions each row stands for, given the labels that are still to come."""
         rows = self.rows
-        reported = np.where(rows.status == Status.FRAUD, 1, self._reported(rows, now))
-        weights = reported * self._probability_legitimate(rows, now) / rows.inclusion_probability
-        return with_blocked_shared_out(rows, weights, is_unknowable(rows, self.unconfirmed))
+        unknowable = is_unknowable(rows, self.unconfirmed)
+        received = self.reporting.received(rows, ~unknowable / rows.inclusion_probability, now)
+        weights = np.where(rows.status == Status.FRAUD, 1, received * _probability_legitimate(rows, received))
+        return with_blocked_shared_out(rows, weights / rows.inclusion_probability, unknowable)
 
     def sees_its_alerts(self, now: float) -> bool:
         """Whether most of the latest alerts have outcomes, or enough of a hold-out to stand for them."""
         alerts = self.rows[self.rows.action != Action.ALLOW]
-        alerts = alerts[self._reported(alerts, now) > 0.5]
+        alerts = alerts[self.reporting.reported(alerts, now) > 0.5]
         held_out = np.count_nonzero(alerts.action == Action.HOLD_OUT)
         alerts = alerts[np.argsort(alerts.time)[-LATEST_ALERTS:]]
         stood_for = (alerts.action == Action.BLOCK) & (held_out >= HALF_TRUSTED)
         unknowable = is_unknowable(alerts, self.unconfirmed) & ~stood_for
         return not last_is_open(self.unconfirmed) and bool(unknowable.sum() <= len(alerts) / 2)
 
-    def _reported(self, rows: Examples, now: float) -> np.ndarray:
-        """The share of frauds that are known by each row's age, among rows that were treated as it was."""
-        reported = self.delays.reported(now - rows.time)
-        if self.review_delays:
-            reviewed = rows.action == Action.REVIEW
-            reported[reviewed] = self.review_delays.reported(
-                min(now, self._batch_start) - rows.time[reviewed]
-            )
-        return reported
-
-    def _probability_legitimate(self, rows: Examples, now: float) -> np.ndarray:
-        """That a waiting row is not a fraud yet to be reported, by its score and its age. 1 for any other."""
-        probability = (1 - rows.score) / (1 - rows.score * self._reported(rows, now) + 1e-12)
-        return np.where(rows.status == Status.WAITING, probability, 1.0)
-
     def slide(self, now: float) -> None:
         """Re-estimate the delays, drop the oldest rows, and thin each class to leave space for new ones."""
+        self._keep(self.is_sound(self.rows))
         rows = self.rows
         fraud = rows.status == Status.FRAUD
         if fraud.any():
             self._estimate(fraud, now)
-        kept = (rows.status != Status.VOID) & (rows.time >= self._start(fraud, now))
+        kept = (rows.status != Status.VOID) & (
+            rows.time >= self._start(fraud, self.reporting.heard_until(now))
+        )
         space = int(self.settings.window * FILLED)
         kept &= ~self._thin(kept & fraud, _FRAUD, int(space * FRAUDS_SHARE))
         kept &= ~self._thin(kept & ~fraud, _LEGITIMATE, space - (kept & fraud).sum())
+        self._keep(kept)
+
+    def _keep(self, kept: np.ndarray) -> None:
         if not kept.all():
             self._index.keep(kept)
             self._buffer.keep(kept)
@@ -161,17 +170,7 @@ class Window:
     def _estimate(self, fraud: np.ndarray, now: float) -> None:
         """The label delays and the fraud rate."""
         rows = self.rows
-        delay = rows.label_time - rows.time
-        age = now - rows.time
-        # Only alerts get verdicts, and their speed says nothing of how soon a missed fraud is charged back.
-        reviewed = fraud & (rows.action == Action.REVIEW)
-        others = fraud & ~reviewed
-        if others.any() and (rows.source[reviewed] == Source.REVIEW).any():
-            self.delays = Delays.estimate(delay[others], age[others])
-            self.review_delays = Delays.estimate(delay[reviewed], age[reviewed])
-        else:
-            self.delays = Delays.estimate(delay[fraud], age[fraud])
-            self.review_delays = None
+        self.reporting.estimate(rows[fraud], now)
         unreleased = np.isfinite(rows.release_time)
         rows.release_time[unreleased] = self._release_times(rows)[unreleased]
         weights = self.weights(now)
@@ -183,12 +182,13 @@ class Window:
         time = self.rows.time[fraud]
         if len(time) <= FEWEST_FRAUDS:
             return -np.inf
+        delays = self.reporting.delays
         newest_first = np.argsort(-time)
         time = time[newest_first]
         frauds_since = (1 / self.rows.inclusion_probability[fraud][newest_first]).cumsum()
-        start = time[frauds_since > self.settings.window].max(initial=now - SPAN - self.delays.quantile(0.5))
+        start = time[frauds_since > self.settings.window].max(initial=now - SPAN - delays.quantile(0.5))
         # Rows must stay until well after their labels have come, or none would ever count as legitimate.
-        return min(start, time[FEWEST_FRAUDS], now - 1.5 * self.delays.quantile(0.99))
+        return min(start, time[FEWEST_FRAUDS], now - 1.5 * delays.quantile(0.99))
 
     def _thin(self, members: np.ndarray, kind: int, space: int) -> np.ndarray:
         """Set a class's sampling rate so that it fills its space. Returns the members that no longer make it."""
@@ -208,7 +208,7 @@ class Window:
 
     def _release_times(self, rows: Examples) -> np.ndarray:
         """Each row waits as long as some fraud would have, so that both classes reach the layers in step."""
-        return rows.time + self.delays.quantile(self._draws(rows.key, _RELEASE))
+        return rows.time + self.reporting.delays.quantile(self._draws(rows.key, _RELEASE))
 
     def _draws(self, keys: np.ndarray, purpose: int) -> np.ndarray:
         # Salts under 16 are for the draws that do not depend on the seed.
@@ -221,15 +221,21 @@ class Window:
     def state(self) -> StateDict:
         return {
             "examples": self.rows.copy().flat(),
-            "delays": self.delays.state(),
-            "review_delays": self.review_delays and self.review_delays.state(),
+            "reporting": self.reporting.state(),
+            "poisoned": self.poisoned.copy(),
             "fraud_rate": self.fraud_rate,
             "sampling_rates": self.sampling_rates.copy(),
         }
 
     def restore(self, state: StateDict) -> None:
         self._put(Examples.from_flat(state["examples"]))
-        self.delays = Delays.restore(state["delays"])
-        self.review_delays = state["review_delays"] and Delays.restore(state["review_delays"])
+        self.reporting.restore(state["reporting"])
+        self.poisoned = state["poisoned"]
         self.fraud_rate = state["fraud_rate"]
         self.sampling_rates = state["sampling_rates"]
+
+
+def _probability_legitimate(rows: Examples, reported: np.ndarray) -> np.ndarray:
+    """That a waiting row is not a fraud yet to be reported, by its score. 1 for any other."""
+    probability = (1 - rows.score) / (1 - rows.score * reported + 1e-12)
+    return np.where(rows.status == Status.WAITING, probability, 1.0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_icll.durations import DAY, HOUR
 from stream_icll.model.delays import Delays
+from stream_icll.model.selection import last_is_open
 from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.incidents import Change
 from stream_icll.monitor.series import WEEK
@@ -15,7 +16,9 @@ from stream_icll.serialization import StateDict
 
 # A Poisson feed leaves a gap in which this many labels were due with probability exp(-25): not by chance.
 SIGNIFICANT_LABELS = 25
-MIN_SILENCE = HOUR  # so that a short hitch in a busy feed is no incident
+MIN_SILENCE = HOUR  # so that a short hitch in a busy feed is no outage
+DAILY_GAP = 1.5 * DAY  # an outage is no incident before this, since any feed may turn out to be a daily file
+MAX_OUTAGES = 20  # that are remembered
 SILENCE_IN_GAPS = 2  # a silence must last this many usual gaps, so that a daily file may come late
 KEPT_WEEKS = 5  # four whole ones, whose median ignores an odd week, and the current one
 YOUNG_WEEKS = 2  # up to this many, a silence may be the feed's first weekend
@@ -45,13 +48,21 @@ class LabelFeed:
     watermark: float | None = None  # when the newest label became known
     updated_at: float = -np.inf
     weeks: list[FeedWeek] = field(default_factory=list)
-    silence: Change | None = None  # the one under way
+    outages: list[float] = field(default_factory=list)  # their starts and ends; the last may have no end
+    silence: Change | None = None  # the outage under way, once it is an incident
+    excused_until: float = -np.inf  # an operator held back or withdrew the labels until then
 
     def update(self, label_times: np.ndarray, cohorts: Cohorts, now: float) -> None:
         """Take note of the labels that came since the last call, which may be none."""
         if len(label_times):
             self._record_arrivals(np.sort(np.fmin(label_times, now)), cohorts, now)
         self.updated_at = now
+
+    def rewind(self, now: float) -> None:
+        """The clock has been taken back to this time."""
+        self.watermark = None if self.watermark is None else min(self.watermark, now)
+        self.outages = [min(time, now) for time in self.outages]
+        self.weeks = [replace(week, start=min(week.start, now)) for week in self.weeks]
 
     def observed_time(self) -> float:
         """How long a period the kept weeks cover."""
@@ -73,18 +84,23 @@ class LabelFeed:
         return lower, upper
 
     def check(self, cohorts: Cohorts, delays: Delays, now: float) -> Change | None:
-        """Return a silence that has just begun or just ended."""
+        """Follow the outages. Returns one that has just become an incident, or has ceased to be."""
         if self.watermark is None:
             return None
-        if silence := self.silence:
-            if self.watermark <= silence.start:
-                return None
+        too_long = max(MIN_SILENCE, SILENCE_IN_GAPS * self._usual_gap())
+        if last_is_open(self.outages) and now - self.watermark < too_long:
+            self.outages = [*self.outages, now][-2 * MAX_OUTAGES :]
+            silence = self.silence
             self.silence = None
-            return replace(silence, observed_until=now, end=self.watermark)
-        too_young = self.observed_time() < MIN_SILENCE
-        if too_young or now - self.watermark < max(MIN_SILENCE, SILENCE_IN_GAPS * self._usual_gap()):
+            return silence and replace(silence, observed_until=now, end=self.watermark)
+
+        if self.silence or self.observed_time() < MIN_SILENCE or now - self.watermark < too_long:
             return None
-        if self._many_are_overdue(cohorts, delays, self.watermark, now):
+        if not last_is_open(self.outages):
+            if not self._many_are_overdue(cohorts, delays, self.watermark, now):
+                return None
+            self.outages.append(max([self.watermark, *self.outages[-1:]]))
+        if now - max(self.watermark, self.excused_until) >= max(too_long, DAILY_GAP):
             self.silence = Change("labels_stopped", start=self.watermark, observed_until=now)
         return self.silence
 
@@ -93,6 +109,8 @@ class LabelFeed:
             "latest": self.watermark,
             "checked": self.updated_at,
             "weeks": [week.state() for week in self.weeks],
+            "outages": list(self.outages),
+            "excused": self.excused_until,
             "silence": self.silence.state() if self.silence else None,
         }
 
@@ -102,6 +120,8 @@ class LabelFeed:
             watermark=state["latest"],
             updated_at=state["checked"],
             weeks=[FeedWeek.restore(week) for week in state["weeks"]],
+            outages=list(state["outages"]),
+            excused_until=state["excused"],
             silence=Change.restore(state["silence"]) if state["silence"] else None,
         )
 
@@ -123,13 +143,20 @@ class LabelFeed:
 
     def _is_routine(self, gap: float, cohorts: Cohorts) -> bool:
         """Whether a gap is the feed's habit, rather than an outage or a pause of the whole stream."""
-        outage = self.silence is not None and len(self.weeks) > YOUNG_WEEKS
+        outage = last_is_open(self.outages) and gap > DAILY_GAP and len(self.weeks) > YOUNG_WEEKS
         stream_paused = gap > MAX_ROUTINE_GAP and np.diff(cohorts.start).max(initial=0) > gap / 2
         return not outage and not stream_paused
 
     def _usual_gap(self) -> float:
-        """The longest gap of a typical week. The current week counts only while it is the only one."""
-        return median_low(week.longest_gap for week in self.weeks[:-1] or self.weeks)
+        """The longest gap of a typical week. The current week counts only while it is the only one.
+
+        Two short outages in a row are a new habit, which the weeks would be slow to show.
+        """
+        usual = median_low(week.longest_gap for week in self.weeks[:-1] or self.weeks)
+        ended = self.outages[: len(self.outages) // 2 * 2][-4:]
+        if len(ended) == 4 and ended[0] > self.weeks[0].start and ended[3] - ended[0] < 2 * DAILY_GAP:
+            return max(usual, min(ended[1] - ended[0], ended[3] - ended[2]))
+        return usual
 
     def _label_count(self) -> int:
         return sum(week.labels for week in self.weeks)

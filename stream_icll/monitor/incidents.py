@@ -6,6 +6,8 @@ from typing import Literal, Self
 from stream_icll.serialization import StateDict
 
 Kind = Literal[
+    "role_missing",
+    "stray_times",
     "labels_stopped",
     "alerts_unconfirmed",
     "fraud_rise",
@@ -16,6 +18,8 @@ Kind = Literal[
 ]
 # By priority: an incident is named after the first of its signals in this order.
 HEADLINES: dict[Kind, str] = {
+    "role_missing": "Messages lack a readable value for",
+    "stray_times": "Transactions are dated far from the rest, so a producer's clock may be wrong",
     "labels_stopped": "Labels stopped arriving",
     "alerts_unconfirmed": "Alerts get no chargebacks, so they are probably being declined without saying so",
     "fraud_rise": "Confirmed fraud rate rose",
@@ -26,6 +30,7 @@ HEADLINES: dict[Kind, str] = {
 }
 KINDS = list(HEADLINES)
 ABOUT_FRAUD = {"alerts_unconfirmed", "fraud_rise", "fraud_fall", "expected_rise", "precision_fall"}
+STANDALONE = {"role_missing", "stray_times"}  # each has its own remedy, and so its own incident
 # Pairs of signals that are not taken to share a cause, however they overlap.
 UNRELATED_KINDS = [
     {"fraud_fall", "fraud_rise"},
@@ -52,7 +57,7 @@ class Change:
     end: float | None = None
     before: float | None = None  # the rate, for a signal that watches one
     after: float | None = None
-    columns: tuple[str, ...] = ()  # the inputs that shifted
+    columns: tuple[str, ...] = ()  # the inputs that shifted, or the roles that are missing
     settled: bool = False  # it ended by becoming the new normal
 
     def state(self) -> StateDict:
@@ -124,6 +129,8 @@ class ChangeGroup:
 
     def accepts(self, change: Change, now: float) -> bool:
         """Whether a new change probably has the same cause."""
+        if not STANDALONE.isdisjoint({*self.changes, change.kind}):
+            return False
         if any({kind, change.kind} in UNRELATED_KINDS for kind in self.changes):
             return False
         if change.kind in self.changes:  # a lesser signal may come and go while the incident lasts
@@ -149,16 +156,17 @@ class ChangeGroup:
             if change.observed_until > twice_as_long:
                 self.end = None
 
-    def incident(self) -> Incident:
+    def incident(self, shift: float) -> Incident:
+        """With `shift` added to its times."""
         primary = self.primary
         columns = [name for change in self.changes.values() for name in change.columns]
         return Incident(
             id=self.id,
             kind=primary.kind,
             signals=list(self.changes),
-            start=primary.start,
-            detected=self.detected,
-            end=self.end,
+            start=primary.start + shift,
+            detected=self.detected + shift,
+            end=None if self.end is None else self.end + shift,
             settled=primary.settled,
             before=primary.before,
             after=primary.after,
@@ -186,7 +194,7 @@ class ChangeGroup:
         if primary.before is not None and primary.after is not None:
             summary += f" from {100 * primary.before:.3g}% to {100 * primary.after:.3g}%"
         if columns:
-            summary += ": " if primary.kind == "input_shift" else "; inputs shifted: "
+            summary += {"input_shift": ": ", "role_missing": " "}.get(primary.kind, "; inputs shifted: ")
             summary += _list_columns(columns)
         if not self.is_open:
             summary += " (now the normal level)" if primary.settled else " (over)"
@@ -207,22 +215,26 @@ class IncidentTracker:
     groups: list[ChangeGroup] = field(default_factory=list)  # oldest first
     opened: int = 0  # ever, including those since dropped
 
-    def record(self, changes: list[Change], now: float) -> list[Incident]:
-        """Return the incidents that opened, ended, or were confirmed by a signal of higher priority."""
+    def record(self, changes: list[Change], now: float) -> list[ChangeGroup]:
+        """Return those that opened, ended, named another role, or were confirmed by a signal of higher priority."""
         to_announce: dict[str, ChangeGroup] = {}
         for change in changes:
             if group := self._group_of(change, now):
                 previous_kind = group.primary.kind
                 was_open = group.is_open
                 group.update(change)
-                if group.primary.kind != previous_kind or group.is_open != was_open:
+                if (
+                    group.primary.kind != previous_kind
+                    or group.is_open != was_open
+                    or change.kind in STANDALONE
+                ):
                     to_announce[group.id] = group
             else:
                 group = self._open(change, now)
                 to_announce[group.id] = group
         if len(self.groups) > MAX_INCIDENTS:
             self.groups.remove(next(group for group in self.groups if not group.is_open))
-        return [group.incident() for group in to_announce.values()]
+        return list(to_announce.values())
 
     def state(self) -> StateDict:
         return {"cases": [group.state() for group in self.groups], "opened": self.opened}

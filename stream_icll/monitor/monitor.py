@@ -1,5 +1,6 @@
 """The monitor: the stream's history, the signals that watch it, and the incidents that they raise."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from threading import Lock
 from typing import Any, Self
@@ -7,18 +8,22 @@ from typing import Any, Self
 import numpy as np
 
 from stream_icll.durations import DAY, HOUR
+from stream_icll.engine.clock import Clock
+from stream_icll.engine.journal_entry import RoleCount
 from stream_icll.model.delays import Delays
 from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.feed import LabelFeed
-from stream_icll.monitor.incidents import Incident, IncidentTracker
+from stream_icll.monitor.incidents import Change, Incident, IncidentTracker
 from stream_icll.monitor.inputs import InputShiftDetector
 from stream_icll.monitor.observations import Probe, Scored, StatusChanges
 from stream_icll.monitor.pending import PendingBatch
 from stream_icll.monitor.rates import RateShiftDetector
+from stream_icll.monitor.roles import RoleWatch
 from stream_icll.monitor.series import RateSeries
+from stream_icll.monitor.strays import StrayWatch
 from stream_icll.monitor.unconfirmed import UnconfirmedAlerts
 from stream_icll.monitor.unseen import Completed, complete
-from stream_icll.schema.labels import Source, Status
+from stream_icll.schema.labels import Source, feed_of
 from stream_icll.serialization import StateDict, pack, unpack
 
 # A check costs the same however little is new, so batches wait until there are this many rows.
@@ -38,6 +43,9 @@ class Monitor:
 
     def __init__(self) -> None:
         self.now: float | None = None
+        self.shift = 0.0  # from the stream's clock to the times that people are shown
+        self.roles = RoleWatch()
+        self.strays = StrayWatch()
         self.delays = Delays.fixed(np.inf)
         self.review_delays: Delays | None = None
         self.cohorts = Cohorts.starting_at([])  # as labels have shown them
@@ -58,7 +66,27 @@ class Monitor:
     @property
     def incidents(self) -> list[Incident]:
         """Open and ended ones, oldest first."""
-        return [group.incident() for group in self.tracker.groups]
+        return [group.incident(self.shift) for group in self.tracker.groups]
+
+    def lapsed(self, incidents: list[Incident]) -> list[Incident]:
+        """Those of an earlier monitor's open incidents that are not open in this one, as after a rollback, ended."""
+        still_open = {group.id for group in self.tracker.groups if group.is_open}
+        now = (self.now or 0.0) + self.shift
+        return [
+            replace(each, end=now, summary=f"{each.summary} (withdrawn)")
+            for each in incidents
+            if each.id not in still_open
+        ]
+
+    def observe_intake(self, roles: Mapping[str, RoleCount], strays: int, clock: Clock) -> list[Incident]:
+        """Watch how a step's messages could be read. This waits for no check, and comes before `observe`."""
+        now = clock.now if clock.rows else 0.0  # no message has been readable yet
+        with self._lock:
+            self.shift = clock.shift
+            before = now if self.now is None else min(self.now, now)
+            return self._record(
+                [self.roles.check(roles, before, now), self.strays.check(strays, clock.passed)], now
+            )
 
     def observe(
         self,
@@ -128,6 +156,9 @@ class Monitor:
         with self._lock:
             return {
                 "now": self.now,
+                "shift": self.shift,
+                "roles": self.roles.state(),
+                "strays": self.strays.state(),
                 "delays": self.delays.state(),
                 "review_delays": self.review_delays and self.review_delays.state(),
                 "unconfirmed": self.unconfirmed.state(),
@@ -152,6 +183,9 @@ class Monitor:
         """Keys that are not known are ignored, at any depth."""
         monitor = cls()
         monitor.now = state["now"]
+        monitor.shift = state["shift"]
+        monitor.roles = RoleWatch.restore(state["roles"])
+        monitor.strays = StrayWatch.restore(state["strays"])
         monitor.delays = Delays.restore(state["delays"])
         monitor.review_delays = state["review_delays"] and Delays.restore(state["review_delays"])
         monitor.unconfirmed = UnconfirmedAlerts.restore(state["unconfirmed"])
@@ -187,16 +221,14 @@ class Monitor:
         changes = batch.status_changes
         self.cohorts = self.cohorts.with_scored(batch.scored, now)
         self.cohorts.count_status_changes(changes)
-        # Verdicts on alerts, and word of what was declined, would hide that the chargebacks have stopped.
-        is_label = np.isin(changes.status, (Status.LEGITIMATE, Status.FRAUD, Status.VOID))
-        is_verdict = changes.alert & (changes.source == Source.REVIEW)
-        self.feed.update(changes.label_time[is_label & ~is_verdict], self.cohorts, now)
+        charged_back = feed_of(changes.status, changes.source, changes.alert) == Source.CHARGEBACK
+        self.feed.update(changes.label_time[charged_back], self.cohorts, now)
 
     def _forget_the_future(self, now: float) -> None:
-        """Drop what was counted while the clock believed a stray date."""
+        """Drop what was counted while the clock was ahead of the truth."""
         if len(self.cohorts) and self.cohorts.end[-1] > now + DAY:
             self.cohorts = self.cohorts[self.cohorts.end <= now]
-            self.feed = LabelFeed()
+            self.feed.rewind(now)
 
     def _check(self, probe: Probe, now: float) -> list[Incident]:
         """Run every signal, and return the incidents that are worth a message."""
@@ -212,7 +244,11 @@ class Monitor:
             self.precision.check(precision),
             self.inputs.check(probe, now),
         ]
-        return self.tracker.record([change for change in changes if change], now)
+        return self._record(changes, now)
+
+    def _record(self, changes: list[Change | None], now: float) -> list[Incident]:
+        groups = self.tracker.record([change for change in changes if change], now)
+        return [group.incident(self.shift) for group in groups]
 
     def _series_from_labels(
         self, min_reported: np.ndarray, max_reported: np.ndarray

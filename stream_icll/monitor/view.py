@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_icll.durations import DAY, HOUR, MINUTE
+from stream_icll.durations import DAY, HOUR, MINUTE, is_date
 from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.estimates import RateCounts, recent_rates
 from stream_icll.monitor.monitor import Monitor
@@ -33,18 +33,15 @@ STRAY_PERCENT = 1  # where that is fewer, so that a short stream is still drawn
 PAUSE_IN_POINTS = 3
 OUTAGE_IN_SAMPLES = 10
 
-# Times from 1979 to 2286 are taken for dates. Plain numbers count from the stream's own start.
-EARLIEST_DATE = 3e8
-LATEST_DATE = 1e10
-
 
 def stream_view(monitor: Monitor, span: float = np.inf) -> dict[str, Any]:
     """Describe a snapshot, with charts of the last `span` seconds."""
     cohorts = monitor.completed().cohorts
     estimates = estimated_totals(monitor)
+    now = None if monitor.now is None else monitor.now + monitor.shift
     return {
-        "now": monitor.now,
-        "dated": monitor.now is not None and EARLIEST_DATE < monitor.now < LATEST_DATE,
+        "now": now,
+        "dated": now is not None and is_date(now),
         "totals": {
             "rows": float(cohorts.rows.sum()),
             "alerts": float(cohorts.alerts.sum()),
@@ -58,7 +55,7 @@ def stream_view(monitor: Monitor, span: float = np.inf) -> dict[str, Any]:
         },
         "estimates": {name: estimate and estimate._asdict() for name, estimate in estimates.items()},
         "recent": recent_rates(monitor),
-        "timeline": _timeline(monitor, span) if len(cohorts) else None,
+        "timeline": _timeline(monitor, cohorts, span) if len(cohorts) else None,
         "incidents": msgspec.to_builtins(monitor.incidents[::-1]),
         "alerts": monitor.alerts[::-1],
         "model": monitor.model,
@@ -78,10 +75,10 @@ def process_view(service_metrics: ServiceMetrics) -> dict[str, Any]:
     }
 
 
-def _timeline(monitor: Monitor, span: float) -> dict[str, Any]:
+def _timeline(monitor: Monitor, completed: Cohorts, span: float) -> dict[str, Any]:
     """The rates and the money over time, with cohorts merged into points of one width."""
     charted = _charted_cohorts(monitor.cohorts, span)
-    cohorts = monitor.completed().cohorts[charted]
+    cohorts = completed[charted]
     width = _point_width(cohorts)
     point_of_cohort = (cohorts.start + cohorts.end) / 2 // width
     firsts = np.flatnonzero(np.diff(point_of_cohort, prepend=-np.inf))
@@ -91,7 +88,9 @@ def _timeline(monitor: Monitor, span: float) -> dict[str, Any]:
     lines["caught_amount"] = points.caught_amount.cumsum()
     lines["missed_amount"] = (points.fraud_amount - points.caught_amount).cumsum()
     pauses = np.flatnonzero(points.start[1:] - points.end[:-1] > PAUSE_IN_POINTS * width) + 1
-    return _with_gaps((points.start + points.end) / 2, lines, pauses) | {"width": float(width)}
+    return _with_gaps((points.start + points.end) / 2 + monitor.shift, lines, pauses) | {
+        "width": float(width)
+    }
 
 
 def _charted_cohorts(cohorts: Cohorts, span: float) -> np.ndarray:

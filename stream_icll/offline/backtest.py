@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_icll.durations import format_duration
+from stream_icll.engine.clock import LARGEST_QUORUM, Witness
 from stream_icll.engine.detector import LARGEST_BATCH, Step
 from stream_icll.engine.memory_store import MemoryTransactionStore
 from stream_icll.errors import UserError
@@ -25,8 +26,8 @@ from stream_icll.schema.encoder import Transactions, id_keys
 from stream_icll.schema.history import Chunk
 from stream_icll.schema.labels import Labels
 from stream_icll.settings import AlertSettings, FileSettings, ModelSettings, Roles, StateSettings
+from stream_icll.state.filling import finish_filling, open_to_fill
 from stream_icll.state.manager import EphemeralState, StateManager
-from stream_icll.state.storage import open_storage, sole_use
 
 T = TypeVar("T")
 
@@ -62,7 +63,7 @@ class Backtest:
         history: FileHistory,
         timeline: Timeline,
         processor: Processor,
-        leaves_state: bool,
+        finish_state: Callable[[], None] | None,
         loop: ClosedLoop | None,
     ) -> None:
         self.history = history
@@ -71,7 +72,8 @@ class Backtest:
         self.counts: Counter[str] = Counter()
         self.warming_up = 0  # rows
         self.loop = loop  # None while nobody acts on the alerts
-        self._leaves_state = leaves_state
+        self._rows_left = history.rows
+        self._finish_state = finish_state  # None if it leaves none
         self._results: list[Results] = []
 
     @property
@@ -89,14 +91,15 @@ class Backtest:
                 end = start + self.processor.detector.batch_size(upcoming, catching_up=True)
                 yield self._step(encoded, slice(start, end), explain)
                 start = end
-        if self._leaves_state:
+        if self._finish_state:
             # The last labels wait in the state until the service's clock reaches them.
             self.processor.process(self._batch(encoded.transactions[:0], np.inf))
             self.processor.checkpoint()
+            self._finish_state()
 
     def _encode(self, chunk: Chunk) -> _EncodedChunk:
         ids = chunk.ids.to_pylist()
-        if self._leaves_state:  # as `replay` would send them
+        if self._finish_state:  # as `replay` would send them
             ids = [self.history.id_prefix + each for each in ids]
         columns = {name: chunk.table[name].combine_chunks() for name in chunk.table.column_names}
         return _EncodedChunk(chunk, ids, columns, self.processor.encoder.read(ids, chunk.time, columns))
@@ -109,6 +112,9 @@ class Backtest:
     def _step(self, encoded: _EncodedChunk, rows: slice, explain: bool) -> Played:
         transactions = encoded.transactions[rows]
         batch = self._batch(transactions, transactions.time[-1])
+        self._rows_left -= len(transactions)
+        # A stray date sorts to the end of a history.
+        batch.witness = Witness(is_sorted=self._rows_left >= LARGEST_QUORUM)
         if explain:
             batch.ids = encoded.ids[rows]
             batch.cell = partial(encoded.cell, rows.start)
@@ -171,12 +177,14 @@ def open_backtest(
                 f"Labels come later than --retention {format_duration(model.retention)}; raise it"
             )
 
-        leaves_state = bool(state.state_dir or state.state_url)
+        finish_state = None
         manager: StateManager | EphemeralState
-        if leaves_state:
+        if state.state_dir or state.state_url:
             # An inferred id or time is `replay`ed under its default name, which is where `serve` will look for it.
             served = replace(history.roles, id=roles.id, time=roles.time, time_unit=roles.time_unit)
-            manager = stack.enter_context(_empty_state(state, served, model))
+            storage = stack.enter_context(open_to_fill(state, "warm start"))
+            manager = StateManager(storage, served, model, state.hash_key)
+            finish_state = partial(finish_filling, storage)
         else:
             manager = EphemeralState(history.roles, MemoryTransactionStore(_fraud_keys(history)))
         processor = Processor(manager, model, alerts)
@@ -184,19 +192,7 @@ def open_backtest(
         loop = None
         if alerts.block_above is not None or review_delay is not None:
             loop = ClosedLoop(review_delay, has_legitimate_labels=history.legitimate > 0)
-        yield Backtest(history, timeline, processor, leaves_state, loop)
-
-
-@contextmanager
-def _empty_state(settings: StateSettings, roles: Roles, model: ModelSettings) -> Iterator[StateManager]:
-    settings.require_one()
-    with sole_use(settings.state_dir), open_storage(settings) as storage:
-        with storage.database.transaction():
-            if storage.journal.last():
-                raise UserError(
-                    "That state has already learned from a stream; a warm start needs an empty one"
-                )
-        yield StateManager(storage, roles, model, settings.hash_key)
+        yield Backtest(history, timeline, processor, finish_state, loop)
 
 
 def _fraud_keys(history: FileHistory) -> np.ndarray:

@@ -131,6 +131,15 @@ def flatten(fields: Mapping[Any, Any], prefix: str = "") -> dict[Any, Any]:
     return flat
 
 
+def follow_aliases(fields: dict[str, Any], aliases: Mapping[str, str]) -> None:
+    """Give fields their old names, in place. Where both names have a value, the old one's stands."""
+    for new, old in aliases.items():
+        if new in fields:
+            value = fields.pop(new)
+            if fields.get(old) is None:
+                fields[old] = value
+
+
 def to_column(cells: Sequence[Any]) -> pa.Array:
     """Python values as a column: of their own type if that changes no cell's spelling, and else of text."""
     kind = _ARROW_TYPES.get(frozenset(map(type, cells)) - {NoneType})

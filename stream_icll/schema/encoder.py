@@ -86,7 +86,7 @@ class Encoder:
         entities = np.zeros((len(key), len(self.roles.entity)), np.uint64)
         for position, name in enumerate(self.roles.entity):
             if name in columns:
-                entities[:, position] = self._entity(name, columns[name])
+                entities[:, position] = self.entity(name, columns[name])
                 digest += entities[:, position]
 
         # Without an amount role, every transaction weighs the same.
@@ -118,7 +118,8 @@ class Encoder:
         """What sets one column's codes apart from another's, as an array of one."""
         return self.hash(name, [""]).copy()
 
-    def _entity(self, name: str, column: pa.Array) -> np.ndarray:
+    def entity(self, name: str, column: pa.Array) -> np.ndarray:
+        """Each cell's hash, or 0 for a missing one."""
         texts, positions = distinct(column)
         given = np.fromiter(map(bool, texts), bool)
         return (self.hash(name, read_names(texts)) * given)[positions]

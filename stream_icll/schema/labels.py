@@ -27,6 +27,20 @@ class Source(IntEnum):
     REVIEW = 1
 
 
+NO_FEED = -1
+
+
+def feed_of(status: np.ndarray, source: np.ndarray, alert: np.ndarray) -> np.ndarray:
+    """The feed that each change shows to be alive: a `Source`, or `NO_FEED` for an outcome or for silence.
+
+    Verdicts on alerts would hide that the chargebacks have stopped, so they are a feed of their own.
+    """
+    is_label = (
+        (status == Status.LEGITIMATE.value) | (status == Status.FRAUD.value) | (status == Status.VOID.value)
+    )
+    return np.where(is_label, np.where(alert, source, np.int8(Source.CHARGEBACK)), np.int8(NO_FEED))
+
+
 @dataclass
 class Labels(Columns):
     """A batch of labels, as the detector takes it."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_icll.schema.cells import spell, spell_all, spell_column, to_column
+from stream_icll.schema.cells import follow_aliases, spell, spell_all, spell_column, to_column
 from stream_icll.schema.encoder import MAX_COLUMNS, Encoder, Transactions, id_keys
 from stream_icll.schema.labels import Labels, Source, Status
 from stream_icll.schema.outcomes import BLANK, UNREADABLE, parse_labels
@@ -19,6 +19,7 @@ __all__ = ["SCHEMA_HEADER", "Decoder", "Parsed", "Unreadable"]
 
 MAX_ID_LENGTH = 256  # an id is copied into its score; this holds several UUIDs
 SCHEMA_HEADER = "__value_schema_id"
+LABEL_FIELDS = ("id", "time", "label", "outcome", "source")
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,13 @@ class Parsed:
     ids: list[str]
     time: np.ndarray  # NaN where there is none
 
-    def refuse(self, rows: np.ndarray, reason: str) -> None:
+    def refuse(self, rows: np.ndarray, reason: str, field: str | None = None) -> None:
         """Make dead letters of the masked rows. A row keeps its first reason."""
+        refusal = Unreadable(reason)
+        refusal.field = field
         for row in np.flatnonzero(rows):
             if type(self.content[row]) is not Unreadable:
-                self.content[row] = Unreadable(reason)
+                self.content[row] = refusal
 
 
 class Decoder:
@@ -61,17 +64,23 @@ class Decoder:
         self._roles = roles
         self._payloads = PayloadReader(max_bytes, registry)
         self._no_features = {roles.id_field, *roles.time_fields, roles.label, *roles.ignore} - {*roles.entity}
+        self._label_aliases = {
+            new: old for new, old in roles.aliases.items() if old in LABEL_FIELDS and new not in LABEL_FIELDS
+        }
+        self._aliases = roles.aliases
 
     def parse_transactions(
         self, values: Sequence[bytes | None], schema_headers: SchemaHeaders = None
     ) -> Parsed:
         names = self._roles.time_fields
-        parsed, _ = self._parse(values, schema_headers, self._roles.id_field, names)
-        parsed.refuse(np.isnan(parsed.time), f"no readable time in {' and '.join(map(repr, names))}")
+        parsed, _ = self._parse(values, schema_headers, self._aliases, self._roles.id_field, names)
+        parsed.refuse(
+            np.isnan(parsed.time), f"no readable time in {' and '.join(map(repr, names))}", names[0]
+        )
         return parsed
 
     def parse_labels(self, values: Sequence[bytes | None], schema_headers: SchemaHeaders = None) -> Parsed:
-        parsed, objects = self._parse(values, schema_headers, "id", ["time"])
+        parsed, objects = self._parse(values, schema_headers, self._label_aliases, "id", ["time"])
         status = self._outcomes(_cells(objects, "label"))
         has_label = np.fromiter(map(dict.__contains__, objects, repeat("label")), bool)
         no_answer = status == BLANK
@@ -83,6 +92,7 @@ class Decoder:
         parsed.refuse(
             ~(has_label | is_outcome) | (status == UNREADABLE),
             "no readable 'label'; send true, false or null, or an 'outcome' of declined or approved",
+            "label",
         )
         # So is any other `source`.
         by_review = _words(_cells(objects, "source"), {"review": Source.REVIEW}) == Source.REVIEW
@@ -90,7 +100,7 @@ class Decoder:
         undated = np.isnan(parsed.time)
         if undated.any():
             written = np.array([time is not None and spell(time) != "" for time in _cells(objects, "time")])
-            parsed.refuse(undated & written, "no readable time in 'time'")
+            parsed.refuse(undated & written, "no readable time in 'time'", "time")
         said = map(_SAID.__getitem__, zip(status.tolist(), source.tolist(), strict=True))
         parsed.content = [
             each if type(each) is Unreadable else says
@@ -111,15 +121,23 @@ class Decoder:
         return Labels(id_keys(ids), time, status, source)
 
     def _parse(
-        self, values: Sequence[bytes | None], headers: SchemaHeaders, id_name: str, time_names: Sequence[str]
+        self,
+        values: Sequence[bytes | None],
+        headers: SchemaHeaders,
+        aliases: Mapping[str, str],
+        id_name: str,
+        time_names: Sequence[str],
     ) -> tuple[Parsed, list[Fields]]:
         """What transactions and labels have in common, and each message's fields."""
         content, objects = self._payloads.read(values, headers)
+        if aliases:
+            for fields in objects:
+                follow_aliases(fields, aliases)
         parsed = Parsed(content, _ids(_cells(objects, id_name)), self._times(objects, time_names))
         parsed.refuse(_lengths(objects) > MAX_COLUMNS, f"more than {MAX_COLUMNS} fields")
         lengths = _lengths(parsed.ids)
-        parsed.refuse(lengths == 0, f"no id in {id_name!r}")
-        parsed.refuse(lengths > MAX_ID_LENGTH, f"an id longer than {MAX_ID_LENGTH} characters")
+        parsed.refuse(lengths == 0, f"no id in {id_name!r}", id_name)
+        parsed.refuse(lengths > MAX_ID_LENGTH, f"an id longer than {MAX_ID_LENGTH} characters", id_name)
         return parsed, objects
 
     def _times(self, objects: list[Fields], names: Sequence[str]) -> np.ndarray:

@@ -23,6 +23,8 @@ _decode_flat = msgspec.json.Decoder(dict[str, str | int | float | bool | None]).
 class Unreadable(Exception):
     """Why a message is a dead letter."""
 
+    field: str | None = None  # whose value was missing or unreadable, if that is why
+
 
 class Framed(NamedTuple):
     """A message that names its schema: in `header` or, without one, at the start of `value`."""

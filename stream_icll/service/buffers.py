@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_icll.columns import Columns
+from stream_icll.jit import jit
 from stream_icll.kafka import Position
 
-LOOK_AHEAD = 8  # records by which a time is judged: so many stray times in a row do no harm
+# Records that a buffer's watermark stays short of its end, where a stray time cannot be told yet.
+LOOK_AHEAD = 8
 PATIENCE = 5.0  # seconds that a backlog waits for a partition: enough for a new leader to be found
 
 
@@ -28,12 +30,35 @@ class Messages(Columns):
     received: np.ndarray  # by the wall clock
 
 
+@jit
 def release_times(times: np.ndarray) -> np.ndarray:
-    """Rising times by which to release a partition's records. No stray or missing one holds the others up."""
-    least = times.copy()
-    for ahead in range(1, min(LOOK_AHEAD, len(times))):
-        np.fmin(least[:-ahead], times[ahead:], least[:-ahead])
-    return np.fmax.accumulate(np.fmax(least, -np.inf))
+    """Rising times by which to release a partition's records. No stray or missing one holds the others up.
+
+    The longest rising subsequence is taken for the partition's true course. Any other record goes with the one before.
+    """
+    ends = np.empty(len(times), np.int64)  # of the subsequence of each length that ends lowest
+    end_times = np.empty(len(times))
+    before = np.empty(len(times), np.int64)
+    longest = 0
+    for i, moment in enumerate(times):
+        if np.isnan(moment):
+            continue
+        length = longest
+        if longest and moment < end_times[longest - 1]:
+            length = int(np.searchsorted(end_times[:longest], moment, "right"))
+        ends[length] = i
+        end_times[length] = moment
+        before[i] = ends[length - 1] if length else -1
+        longest = max(longest, length + 1)
+
+    released = np.full(len(times), -np.inf)
+    following = len(times)
+    at = ends[longest - 1] if longest else -1
+    while at >= 0:
+        released[at:following] = times[at]
+        following = at
+        at = before[at]
+    return released
 
 
 class PartitionBuffer:

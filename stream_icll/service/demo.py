@@ -66,7 +66,7 @@ class Demo:
                 stop.set()
 
     def _send(self) -> None:
-        """No faster than the service reads and refreshes, since its first run has loops to compile."""
+        """No faster than the service reads and refreshes, however short the demo is made."""
         service = self.service
         sent = 0
         replay = Replay(

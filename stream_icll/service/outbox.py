@@ -1,6 +1,7 @@
 """What the service publishes: scores, dead letters and incidents."""
 
 import logging
+import re
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -24,6 +25,9 @@ log = logging.getLogger(__name__)
 LARGEST_LETTER = 900_000
 LARGEST_KEY = 65_536
 LARGEST_HEADER = 1_024
+
+MOST_KINDS = 1_000  # of dead letters, of which the first is always logged
+_NUMBERS = re.compile(r"\d+")  # such as schema ids, which make no other kind
 
 _encode = msgspec.json.Encoder().encode
 
@@ -59,6 +63,7 @@ class Outbox:
         self._roles = roles
         self._partitions = partitions
         self._quiet_until = 0.0
+        self._logged_kinds: set[tuple[str, str]] = set()
 
     def scores(self, messages: Messages, answers: ScoredTransactions, reasons: Reasons) -> None:
         """A score goes to the same partition number as its transaction, so that a key's scores stay in order."""
@@ -120,7 +125,12 @@ class Outbox:
         topic = self._settings.dead_letters_topic
         partition = int(messages.partition[row]) % self._partitions[topic]
         self.sender.send(topic, [(partition, _cut(messages.key[row]), value[:LARGEST_LETTER])], headers)
-        if time.monotonic() > self._quiet_until:  # the counter and the topic have the rest
+        # The counter and the topic have the rest.
+        kind = (origin, _NUMBERS.sub("", str(messages.content[row])))
+        is_new = kind not in self._logged_kinds and len(self._logged_kinds) < MOST_KINDS
+        if is_new or time.monotonic() > self._quiet_until:
+            if is_new:
+                self._logged_kinds.add(kind)
             log.warning(
                 "Dead letter from %(topic)s partition %(partition)d offset %(offset)d: %(reason)s", about
             )

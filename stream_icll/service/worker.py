@@ -2,15 +2,19 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from threading import Event
 
+from stream_icll.engine.clock import Witness
+from stream_icll.engine.journal_entry import RoleCount
 from stream_icll.errors import UserError
 from stream_icll.kafka import Partition, Source
 from stream_icll.processor import Batch, Processor
-from stream_icll.schema.messages import Decoder
+from stream_icll.schema.messages import Decoder, Unreadable
+from stream_icll.service.buffers import Messages
 from stream_icll.service.cluster import ClusterWatch
 from stream_icll.service.feed import Feed, Intake
 from stream_icll.service.outbox import Outbox
@@ -65,6 +69,11 @@ class Worker:
                 self._feed.fill(polled)
                 busy = self._process(self._feed)
                 self._check_offsets(self._feed)
+                if retired := self.processor.retire_columns():
+                    log.info(
+                        "Retired %d columns that have stopped coming, such as %r", len(retired), min(retired)
+                    )
+                    self.rewind()
             self._beat()
         self._sink.close()
         self.processor.checkpoint()
@@ -94,6 +103,8 @@ class Worker:
             progress=Progress(feed.offsets(), feed.watermark()),
             others_watermark=self.pacer.others_watermark,
             catching_up=catching_up,
+            witness=Witness(wall_clock=time.time()),
+            required_roles=self._required_roles(intake, len(transactions), len(labels)),
         )
         self._sink.transactions = transactions
         result = self.processor.process(batch, self._sink)
@@ -103,6 +114,15 @@ class Worker:
         if waiting:
             time.sleep(YIELD)
         return waiting or result.more_due or bool(len(intake) and feed.lag())
+
+    def _required_roles(self, intake: Intake, transactions: int, labels: int) -> dict[str, RoleCount]:
+        """Given how many of each were readable."""
+        roles = self.processor.encoder.roles
+        of_labels = _count_roles(intake.labels, labels, ("id", "time", "label"))
+        of_transactions = _count_roles(
+            intake.transactions, transactions, (roles.id_field, roles.time_fields[0])
+        )
+        return of_transactions | {f"{name} in labels": count for name, count in of_labels.items()}
 
     def _check_offsets(self, feed: Feed) -> None:
         if out_of_range := feed.out_of_range():
@@ -142,3 +162,12 @@ class Worker:
         if not self.incumbent:
             raise UserError(problem)
         log.error("%s. Waiting for it to leave", problem)
+
+
+def _count_roles(messages: Messages, readable: int, names: Sequence[str]) -> dict[str, RoleCount]:
+    if not len(messages):
+        return {}
+    refused: Counter[str | None] = Counter()
+    if readable < len(messages):
+        refused.update(each.field for each in messages.content.tolist() if type(each) is Unreadable)
+    return {name: RoleCount(readable, readable + refused[name], is_feature=False) for name in names}

@@ -1,18 +1,20 @@
 """Transactions in SQL, several to a row, because a database spends more on a row than the model does on a score."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from stream_icll.columns import widen
 from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
 from stream_icll.errors import StaleStateError
 from stream_icll.hashtable import NO_ROW, locate
 from stream_icll.schema.labels import Status
 from stream_icll.state.database import Database
-from stream_icll.state.formats import FORMAT, body_layout, details_layout, head_layout
+from stream_icll.state.formats import FORMAT, Retirement, body_layout, details_layout, head_layout
 from stream_icll.state.migrations import upgraded
+from stream_icll.state.retirement import narrow_details
 
 SIZE = 32  # most transactions in a block; a row id is its block's number times this, plus its position there
 PAGE = 256  # blocks read at once, since each label of a large batch may want another
@@ -39,11 +41,12 @@ def _current_heads(blob: bytes, version: int) -> bytes:
     return _packed(upgraded("heads", stored, version), HEAD).tobytes()
 
 
-def _current_bodies(blob: bytes, version: int, entities: int) -> bytes:
-    if version == FORMAT:
+def _current_bodies(blob: bytes, version: int, entities: int, width: int) -> bytes:
+    """With so many entities, of which an older block may lack the last."""
+    if version == FORMAT and entities == width:
         return blob
-    stored = _unpacked(np.frombuffer(blob, body_layout(entities, version)))
-    return _packed(upgraded("bodies", stored, version), body_layout(entities)).tobytes()
+    stored = upgraded("bodies", _unpacked(np.frombuffer(blob, body_layout(entities, version))), version)
+    return _packed(stored | {"entities": widen(stored["entities"], width)}, body_layout(width)).tobytes()
 
 
 def _blobs(records: np.ndarray, starts: np.ndarray) -> list[bytes]:
@@ -107,7 +110,7 @@ class BlockTable:
         oldest = self._db.one("SELECT min(waiting) FROM icll_blocks WHERE waiting IS NOT NULL")
         return np.inf if oldest is None else oldest
 
-    def details(self, row_ids: np.ndarray) -> Details:
+    def details(self, row_ids: np.ndarray, retirements: Sequence[Retirement]) -> Details:
         distinct = np.unique(row_ids)
         parts = []
         for page in _pages(row_ids // SIZE):
@@ -120,6 +123,9 @@ class BlockTable:
                 first, last = distinct.searchsorted([number * SIZE, (number + 1) * SIZE])
                 records = np.frombuffer(blob, details_layout(categories, features))
                 parts.append(Details.from_flat(_unpacked(records, distinct[first:last] % SIZE)))
+                for retirement in retirements:
+                    if number <= retirement.block:
+                        narrow_details(parts[-1], retirement)
         return Details.concat(parts)[distinct.searchsorted(row_ids)]
 
     def append(self, transactions: ScoredTransactions, details: Details) -> Heads:
@@ -155,15 +161,15 @@ class BlockTable:
         )
         return Heads(list(zip(numbers, head_blobs, formats, strict=True)))
 
-    def set_outcomes(self, transactions: ScoredTransactions, outcomes: Outcomes) -> bool:
-        """Returns whether the rows, as far as they are still kept, had the outcomes that they are given with."""
+    def set_outcomes(self, row_ids: np.ndarray, outcomes: Outcomes, replacing: Outcomes) -> bool:
+        """Returns whether the rows, as far as they are still kept, had the outcomes that were to be replaced."""
         as_given = True
-        numbers = transactions.row_id // SIZE
-        expected = transactions.outcomes.flat()
+        numbers = row_ids // SIZE
+        expected = replacing.flat()
         for page in _pages(numbers):
             heads = self._heads(page)
             rows = np.flatnonzero(np.isin(numbers, heads.numbers))
-            at = np.searchsorted(heads.row_ids, transactions.row_id[rows])
+            at = np.searchsorted(heads.row_ids, row_ids[rows])
             for name, values in outcomes.flat().items():
                 as_given &= np.array_equal(heads.records[name][at], expected[name][rows])
                 heads.records[name][at] = values[rows]
@@ -173,6 +179,16 @@ class BlockTable:
                 zip(waiting, _blobs(heads.records, heads.starts), heads.numbers, strict=True),
             )
         return as_given
+
+    def rewrite(self, number: int, change: Callable[[np.ndarray, np.ndarray], None]) -> None:
+        """Change a block's bodies and details, as records, unless it has been pruned."""
+        query = "SELECT format, entities, categories, features, bodies, details FROM icll_contents WHERE number = ?"
+        for version, entities, categories, features, bodies, details in self._db.all(query, number):
+            bodies = np.frombuffer(bytearray(bodies), body_layout(entities, version))
+            details = np.frombuffer(bytearray(details), details_layout(categories, features))
+            change(bodies, details)
+            statement = "UPDATE icll_contents SET bodies = ?, details = ? WHERE number = ?"
+            self._db.run(statement, bodies.tobytes(), details.tobytes(), number)
 
     def prune(self, before: float) -> range:
         """Returns the blocks that went. The last never does, since the next one's number follows from it."""
@@ -194,8 +210,12 @@ class BlockTable:
             heads = self._heads(page)
             if not heads.numbers:
                 continue
-            blobs = {number: _current_bodies(*stored) for number, *stored in contents}
-            layout = body_layout(entities=contents[0][-1])
+            width = max(entities for *_, entities in contents)
+            blobs = {
+                number: _current_bodies(blob, version, entities, width)
+                for number, blob, version, entities in contents
+            }
+            layout = body_layout(width)
             bodies = np.frombuffer(b"".join(blobs[number] for number in heads.numbers), layout)
             at = np.flatnonzero(choose(heads.records))
             columns = _unpacked(heads.records, at) | _unpacked(bodies, at) | {"row_id": heads.row_ids[at]}

@@ -2,26 +2,34 @@
 
 import os
 from collections.abc import Iterator, Sequence, Set
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from stream_icll.errors import StorageError
 from stream_icll.state.database import Database
-from stream_icll.state.postgres import PostgreSQL
+from stream_icll.state.durable import UNFINISHED, write_durably
+from stream_icll.state.postgres import NO_IDLE_LIMIT, PostgreSQL
 
 
 class CheckpointStore(Protocol):
     """Files by name."""
 
     def write(self, name: str, pieces: Sequence[memoryview]) -> None:
-        """Durable once it returns."""
+        """Durable once it returns. A reader gets either it or the one that it replaces, whole."""
 
     def read(self, name: str) -> bytes:
         """One that is gone reads as empty, or raises `OSError`."""
 
-    def delete_all_but(self, kept: Set[str]) -> None: ...
+    def names(self) -> set[str]: ...
+
+    def delete(self, name: str) -> None: ...
+
+    def delete_all_but(self, kept: Set[str]) -> None:
+        """Those that another process may be writing are spared."""
+
+    def sole_rewriter(self) -> AbstractContextManager[None]:
+        """Wait until no other process is replacing files, and keep them from beginning."""
 
 
 @dataclass
@@ -31,28 +39,32 @@ class FolderCheckpointStore:
     folder: Path
 
     def names(self) -> set[str]:
-        return {path.name for path in self.folder.glob("checkpoint-*.bin")}
+        return {path.name for path in self.folder.glob("checkpoint-*.bin*")}
 
     def write(self, name: str, pieces: Sequence[memoryview]) -> None:
-        path = self.folder / name
-        try:
-            with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.writelines(pieces)
-                file.flush()
-                os.fsync(file.fileno())
-            folder = os.open(self.folder, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
-        except OSError as error:
-            path.unlink(missing_ok=True)
-            raise StorageError(f"Cannot write {path}: {error.strerror}") from error
+        write_durably(self.folder / name, pieces)
 
     def read(self, name: str) -> bytes:
         return (self.folder / name).read_bytes()
 
+    def delete(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
+
     def delete_all_but(self, kept: Set[str]) -> None:
-        for name in self.names() - kept:
-            (self.folder / name).unlink()
+        for name in self.names():
+            if name.removesuffix(UNFINISHED) not in kept:
+                self.delete(name)
+
+    @contextmanager
+    def sole_rewriter(self) -> Iterator[None]:
+        import fcntl  # which Windows lacks, where a backtest needs no state
+
+        folder = os.open(self.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(folder)
 
 
 @dataclass
@@ -68,7 +80,12 @@ class DatabaseCheckpointStore:
 
     def write(self, name: str, pieces: Sequence[memoryview]) -> None:
         with self._connected() as database:
-            database.run("INSERT INTO icll_checkpoint_files VALUES (?, now(), ?)", name, b"".join(pieces))
+            database.run(
+                "INSERT INTO icll_checkpoint_files VALUES (?, now(), ?)"
+                " ON CONFLICT (name) DO UPDATE SET content = excluded.content",
+                name,
+                b"".join(pieces),
+            )
 
     def read(self, name: str) -> bytes:
         with self._connected() as database:
@@ -81,3 +98,18 @@ class DatabaseCheckpointStore:
                 "DELETE FROM icll_checkpoint_files WHERE name <> ALL(?) AND written < now() - interval '10 minutes'",
                 list(kept),
             )
+
+    def names(self) -> set[str]:
+        with self._connected() as database:
+            return {name for (name,) in database.all("SELECT name FROM icll_checkpoint_files")}
+
+    def delete(self, name: str) -> None:
+        with self._connected() as database:
+            database.run("DELETE FROM icll_checkpoint_files WHERE name = ?", name)
+
+    @contextmanager
+    def sole_rewriter(self) -> Iterator[None]:
+        with self._connected() as database:
+            database.run(NO_IDLE_LIMIT)
+            database.run("SELECT pg_advisory_xact_lock(hashtext('stream-icll rewriting'))")
+            yield

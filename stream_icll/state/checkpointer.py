@@ -40,9 +40,10 @@ class Checkpointer:
         self.journal_needed_from = 0  # the step
 
     def reset(self, latest: Checkpoint) -> None:
-        """After a recovery from this checkpoint. One that was being written is never listed."""
+        """After a recovery from this checkpoint. One that was being written is never listed, and goes."""
         if self._writing:
             wait([self._writing.done])
+            self._storage.checkpoints.delete(self._writing.checkpoint)
         self._writing = None
         self._latest = latest
 
@@ -68,17 +69,18 @@ class Checkpointer:
         )
 
     def _write(self, checkpoint: Checkpoint, state: StateDict, listed: list[Checkpoint]) -> None:
-        self._storage.checkpoints.write(checkpoint, state, listed)
+        self._storage.checkpoints.make_space(listed)
+        self._storage.checkpoints.write(checkpoint, state)
         self._rested_at = time.time() + REST * (time.time() - checkpoint.written)
 
     def _finish(self, writing: _Writing) -> None:
         """List it, and drop those that are no longer worth keeping."""
-        self._writing = None
         writing.done.result()
         checkpoints = self._storage.checkpoints
         with self._storage.database.transaction():
             self._storage.database.take_turn()
             self._check_current()
+            self._writing = None  # from here it may be listed, so it is not to be deleted
             checkpoints.register(writing.checkpoint)
             listed = checkpoints.listed()
             kept = worth_keeping(listed, self._retention)

@@ -1,7 +1,8 @@
 """Snapshots of all that is in memory. A checkpoint and the journal after it are the whole of that."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import astuple, dataclass, field
 from itertools import pairwise
 
 import xxhash
@@ -18,6 +19,7 @@ VERSIONS = 16  # that are kept to roll back to; each can be hundreds of megabyte
 OLDEST = 30 * DAY  # of those, since the journal has to be kept as far back
 
 CHECKSUM_BYTES = 16
+_COLUMNS = "step, version, time, written, transactions, shown_time, labels, frauds, format"
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,10 @@ class Checkpoint:
     time: float  # the stream's
     written: float  # the wall clock's
     transactions: int
-    format: int = FORMAT
+    shown_time: float = 0.0  # the stream's, as its producers write it
+    labels: int = 0  # learned so far
+    frauds: int = 0  # among them
+    format: int = field(default=FORMAT, compare=False)  # unless its content, which may be newer, says
 
     @property
     def name(self) -> str:
@@ -72,15 +77,39 @@ class Checkpoints:
         self._store = store
 
     def listed(self) -> list[Checkpoint]:
-        query = (
-            "SELECT step, version, time, written, transactions, format FROM icll_checkpoints ORDER BY step"
-        )
+        query = f"SELECT {_COLUMNS} FROM icll_checkpoints ORDER BY step"
         return [Checkpoint(*row) for row in self._db.all(query)]
 
-    def write(self, checkpoint: Checkpoint, state: StateDict, listed: list[Checkpoint]) -> None:
-        """Safe on any thread. It first makes space, by deleting those that are no longer listed."""
-        check_outline(state, CHECKPOINT)
+    def make_space(self, listed: list[Checkpoint]) -> None:
+        """Delete those that are no longer listed. Safe on any thread."""
         self._store.delete_all_but({each.name for each in listed})
+
+    def delete_unlisted(self, listed: list[Checkpoint]) -> None:
+        """Also those that are still being written, which must then never be listed."""
+        for name in self._store.names() - {each.name for each in listed}:
+            self._store.delete(name)
+
+    def delete(self, checkpoint: Checkpoint) -> None:
+        self._store.delete(checkpoint.name)
+
+    def sole_rewriter(self) -> AbstractContextManager[None]:
+        return self._store.sole_rewriter()
+
+    def upgrade(self, listed: list[Checkpoint]) -> None:
+        """Rewrite those of earlier formats, which held categories in clear. Call outside a transaction."""
+        for checkpoint in listed:
+            if checkpoint.format == FORMAT:
+                continue
+            with self.sole_rewriter(), suppress(DamagedCheckpoint):
+                self.write(checkpoint, self.read(checkpoint))
+            with self._db.transaction():
+                self._db.take_turn()
+                self._db.run("UPDATE icll_checkpoints SET format = ? WHERE step = ?", FORMAT, checkpoint.step)
+
+    def write(self, checkpoint: Checkpoint, state: StateDict) -> None:
+        """Safe on any thread."""
+        state = state | {"format": FORMAT}
+        check_outline(state, CHECKPOINT)
         pieces = pack_in_pieces(state)
         checksum = xxhash.xxh3_128()
         for piece in pieces:
@@ -89,15 +118,10 @@ class Checkpoints:
 
     def register(self, checkpoint: Checkpoint) -> None:
         """Call in this writer's turn."""
+        values = astuple(checkpoint)
+        places = ", ".join("?" * len(values))
         self._db.run(
-            "INSERT INTO icll_checkpoints (step, version, time, written, transactions, format)"
-            " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            checkpoint.step,
-            checkpoint.version,
-            checkpoint.time,
-            checkpoint.written,
-            checkpoint.transactions,
-            checkpoint.format,
+            f"INSERT INTO icll_checkpoints ({_COLUMNS}) VALUES ({places}) ON CONFLICT DO NOTHING", *values
         )
 
     def read(self, checkpoint: Checkpoint) -> StateDict:
@@ -108,7 +132,8 @@ class Checkpoints:
         content = memoryview(stored)[:-CHECKSUM_BYTES]
         if xxhash.xxh3_128_digest(content) != stored[-CHECKSUM_BYTES:]:
             raise DamagedCheckpoint("it is cut short or altered")
-        return upgraded("checkpoint", unpack(content), checkpoint.format)
+        state = unpack(content)
+        return upgraded("checkpoint", state, state.get("format", checkpoint.format))
 
     def drop(self, checkpoints: Iterable[Checkpoint]) -> None:
         """Call in this writer's turn."""

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 
-from stream_icll.errors import StorageError
+from stream_icll.errors import DamagedState, StorageError, UserError
 
 
 class Database(ABC):
@@ -33,6 +33,26 @@ class Database(ABC):
     @abstractmethod
     def insert(self, table: str, **columns: Sequence[object]) -> None:
         """Many rows at once."""
+
+    @abstractmethod
+    def pages(self, sql: str, size: int) -> Iterator[list[Any]]:
+        """A result of any length, so many rows at a time."""
+
+    @abstractmethod
+    def wipe_free_space(self) -> None:
+        """Overwrite what is left of deleted and rewritten rows, as far as a client can. Call outside a transaction."""
+
+    @abstractmethod
+    def _is_damage(self, error: Exception) -> bool: ...
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """A transaction that only reads, and sees nothing that is committed meanwhile."""
+        return self.transaction()
+
+    def _reported(self, doing: str, error: Exception) -> UserError:
+        if self._is_damage(error):
+            return DamagedState(f"The state's database is damaged or cut short ({first_line(error)})")
+        return StorageError(f"{doing}: {first_line(error)}")
 
     def _spell(self, sql: str) -> str:
         return sql.format_map(self.dialect)
@@ -84,7 +104,7 @@ class Database(ABC):
             with suppress(self.failure):
                 self.run("ROLLBACK")
             if isinstance(error, self.failure):
-                raise StorageError(f"The state database failed: {first_line(error)}") from error
+                raise self._reported("The state database failed", error) from error
             raise
         finally:
             self._has_turn = False

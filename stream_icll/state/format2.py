@@ -1,6 +1,7 @@
 """From format 2 to format 3. The names here are those that were stored, and never follow the code's."""
 
 import json
+import re
 from itertools import combinations
 from typing import Any
 
@@ -37,6 +38,8 @@ _CATEGORY_COUNTERS = "last_seen count frauds"
 _NEW_COHORT_SUMS = (
     "promised blocked blocked_score blocked_amount held held_amount held_frauds held_fraud_amount"
 )
+
+_QUOTED_VALUE = re.compile(r"""^(.*?) (['"]).*\2 (has a fraud rate of|is new|makes up)""")
 
 _RENAMED = {
     "known": "label_time",
@@ -84,6 +87,9 @@ def tables(database: Database) -> None:
     entities = len(roles["entity"]) if roles else 0
     database.run(f"ALTER TABLE icll_contents ADD COLUMN entities INTEGER NOT NULL DEFAULT {entities}")
     database.run("ALTER TABLE icll_parked_labels ADD COLUMN source SMALLINT NOT NULL DEFAULT 0")
+    for column in ("shown_time DOUBLE PRECISION", "labels BIGINT", "frauds BIGINT"):
+        database.run(f"ALTER TABLE icll_checkpoints ADD COLUMN {column} NOT NULL DEFAULT 0")
+    database.run("UPDATE icll_checkpoints SET shown_time = time")
 
 
 def _features(roles: dict[str, Any], columns: list[list[str]]) -> list[tuple[str, str, str]]:
@@ -121,6 +127,21 @@ def _examples(old: StateDict) -> StateDict:
     return _renamed(old) | added | {"pass_probability": np.ones(count, np.float32)}
 
 
+def _clock(old: StateDict) -> StateDict:
+    """Its gap was the longest of late, and not the mean. The rows are just enough for it not to be young."""
+    return {
+        **dict.fromkeys(("vouched", "gap", "votes", "stale", "last_vote", "skipped", "turns"), 0.0),
+        "now": old["now"],
+        "settled": old["now"],
+        "paused": old["paused"],
+        "rows": 20.0 if old["now"] > -np.inf else 0.0,
+        "stride": old["gap"] / 2,
+        "offset": old["offset"],
+        "home_offset": old["offset"],
+        "jumped_at": -np.inf,
+    }
+
+
 def journal_entry(old: StateDict) -> StateDict:
     def unless_empty(table: StateDict) -> StateDict | None:
         return table if len(next(iter(table.values()))) else None
@@ -129,7 +150,7 @@ def journal_entry(old: StateDict) -> StateDict:
     previous = {"status": changes.pop("previous"), "known": changes.pop("previous_known")}
     first_row = changes.pop("before")
     return {
-        "clock": old["clock"],
+        "clock": _clock(old["clock"]),
         "transactions": unless_empty(bodies(heads(old["entries"]))),
         "categories": old["categories"],
         "examples": unless_empty(_examples(old["examples"])),
@@ -140,6 +161,10 @@ def journal_entry(old: StateDict) -> StateDict:
         "frauds": unless_empty(_examples(old["frauds"])),
         "fraud_categories": old["fraud_categories"],
         "labels_until": old["settled"],
+        "strays": 0,
+        "roles": {},
+        "unparked": None,
+        "redated": None,
     }
 
 
@@ -147,13 +172,16 @@ def checkpoint(old: StateDict) -> StateDict:
     detector = old["pipeline"]["detector"]
     featurizer = detector["featurizer"]
     return {
+        "format": 3,
+        "retirements": 0,
         "detector": {
-            "clock": detector["clock"],
+            "clock": _clock(detector["clock"]),
             "featurizer": {
                 "histories": featurizer["histories"] | {"names": _HISTORY_COUNTERS.split()},
+                "fraud_log": {"names": [], "entities": np.empty(0, np.uint64), "values": np.empty((0, 0))},
                 "categories": featurizer["categories"] | {"names": _CATEGORY_COUNTERS.split()},
             },
-            "model": _model(detector["model"]),
+            "model": _model(detector["model"], old["pipeline"]["monitor"]["feed"]),
             "policy": detector["model"]["policy"],
         },
         "monitor": _monitor(old["pipeline"]["monitor"]),
@@ -161,7 +189,8 @@ def checkpoint(old: StateDict) -> StateDict:
     }
 
 
-def _model(old: StateDict) -> StateDict:
+def _model(old: StateDict, feed: StateDict) -> StateDict:
+    heard = feed["latest"] if feed["silence"] else old["now"]
     window = old["window"]
     fit = None
     if "fit" in old:
@@ -175,10 +204,16 @@ def _model(old: StateDict) -> StateDict:
         }
     return {
         **{name: old[name] for name in ("rows", "now", "version", "schedule")},
+        "labels": 0,
+        "fraud_labels": 0,
         "window": {
             "examples": _examples(window["rows"]),
-            "delays": window["delays"],
-            "review_delays": None,
+            "reporting": {
+                "delays": window["delays"],
+                "review_delays": None,
+                "heard": np.array([heard, -np.inf]),
+            },
+            "poisoned": np.empty(0),
             "fraud_rate": window["fraud_rate"],
             "sampling_rates": window["rates"],
         },
@@ -188,12 +223,23 @@ def _model(old: StateDict) -> StateDict:
 
 def _monitor(old: StateDict) -> StateDict:
     count = len(old["cohorts"]["start"])
+    silence = old["feed"]["silence"]
     return old | {
+        "shift": 0.0,
+        "alerts": [alert | {"reasons": list(map(_unquoted, alert["reasons"]))} for alert in old["alerts"]],
+        "roles": {"roles": [], "spans": [], "change": None},
+        "strays": {"change": None},
+        "feed": old["feed"] | {"outages": [silence["start"]] if silence else [], "excused": -np.inf},
         "cohorts": old["cohorts"] | {name: np.zeros(count) for name in _NEW_COHORT_SUMS.split()},
         "review_delays": None,
         "unconfirmed": {"spans": []},
         "waiting": old["waiting"] and _waiting(*old["waiting"]),
     }
+
+
+def _unquoted(reason: StateDict) -> StateDict:
+    """Without the category's value."""
+    return reason | {"text": _QUOTED_VALUE.sub(r"this \1 \3", reason["text"])}
 
 
 def _waiting(scored: StateDict, changes: StateDict, probe: StateDict) -> list[StateDict]:

@@ -46,7 +46,8 @@ CREATE TABLE icll_journal (step BIGINT PRIMARY KEY, format INTEGER NOT NULL, ent
 
 CREATE TABLE icll_checkpoints (
     step BIGINT PRIMARY KEY, version BIGINT NOT NULL, time DOUBLE PRECISION NOT NULL,
-    written DOUBLE PRECISION NOT NULL, transactions BIGINT NOT NULL, format INTEGER NOT NULL
+    written DOUBLE PRECISION NOT NULL, transactions BIGINT NOT NULL, format INTEGER NOT NULL,
+    shown_time DOUBLE PRECISION NOT NULL, labels BIGINT NOT NULL, frauds BIGINT NOT NULL
 );
 
 CREATE TABLE icll_partitions (
@@ -64,13 +65,37 @@ ALTER TABLE icll_contents ALTER bodies SET STORAGE EXTERNAL, ALTER details SET S
 """
 
 
+# Those with a state's content, besides its metadata and its checkpoints.
+CONTENT_TABLES = (
+    "icll_blocks",
+    "icll_contents",
+    "icll_keys",
+    "icll_parked_labels",
+    "icll_journal",
+    "icll_partitions",
+)
+
+
+class Retirement(msgspec.Struct):
+    """Columns that left the list of features, by their positions in each kind of row that had them."""
+
+    step: int  # the last journal entry that has them
+    block: int  # and the last block
+    features: list[int]
+    categories: list[int]
+    inputs: list[int]
+
+
 class Metadata(msgspec.Struct):
     """The few things that are true of a state as a whole: one JSON document."""
 
     roles: dict[str, Any] | None = None
-    key: str | None = None  # that entities are hashed with, unless the user holds it
+    key: str | None = None  # that entities are hashed with; only format 2 put it here
     key_check: str | None = None
     features: list[Feature] = []
+    retirements: list[Retirement] = []
+    generation: int = 0  # rises when what is stored changes so that every worker has to reload
+    unfinished: str | None = None  # the job that is filling this state, or was interrupted
     frozen: bool = False
     # Steps after the first, up to the second, whose labels were rolled back.
     withdrawn: list[tuple[int, int]] = []
@@ -117,7 +142,10 @@ def details_layout(categories: int, features: int) -> np.dtype:
 # Journal entries and checkpoints are state dicts, packed by `stream_icll.serialization`. In their outlines, a tuple
 # lists the keys of a dict, a dict does so and outlines each value, and None stands for any value.
 
-_CLOCK = ("now", "offset", "paused", "gap", "doubted", "doubted_first", "doubted_last")
+_CLOCK = (
+    *("now", "settled", "vouched", "paused", "rows", "gap", "stride", "votes", "stale", "last_vote"),
+    *("offset", "home_offset", "jumped_at", "skipped", "turns"),
+)
 _OUTCOMES = ("status", "label_time", "source")
 _TRANSACTIONS = (
     *("row_id", "key", "digest", "time", "active_time", "amount", "entities", "deviation"),
@@ -144,6 +172,10 @@ JOURNAL_ENTRY = {
     "frauds": _EXAMPLES,
     "fraud_categories": None,
     "labels_until": None,
+    "strays": None,
+    "roles": None,
+    "unparked": ("key", "time", "status", "source", "parked_at", "after_step"),
+    "redated": ("row_id", *_OUTCOMES),
 }
 
 _COUNTERS = ("keys", "names", "values")
@@ -156,12 +188,14 @@ _LAYER = {
 }
 _MODEL = {
     "rows": None,
+    "labels": None,
+    "fraud_labels": None,
     "now": None,
     "version": None,
     "window": {
         "examples": _EXAMPLES,
-        "delays": _DELAYS,
-        "review_delays": _DELAYS,
+        "reporting": {"delays": _DELAYS, "review_delays": _DELAYS, "heard": None},
+        "poisoned": None,
         "fraud_rate": None,
         "sampling_rates": None,
     },
@@ -193,10 +227,16 @@ _RATE = {
     "change": _CHANGE,
 }
 _MONITOR = {
-    **dict.fromkeys(("now", "alerts", "model", "waiting", "rows", "calls")),
+    **dict.fromkeys(("now", "shift", "alerts", "model", "waiting", "rows", "calls")),
     "delays": _DELAYS,
     "review_delays": _DELAYS,
     "unconfirmed": ("spans",),
+    "roles": {
+        "roles": ("name", "usual", "present", "rows", "began", "previous_began", "is_missing"),
+        "spans": None,
+        "change": _CHANGE,
+    },
+    "strays": {"change": _CHANGE},
     "cohorts": (
         *("start", "end", "rows", "trusted", "score", "alerts", "void", "void_alerts"),
         *("frauds", "caught", "fraud_amount", "caught_amount"),
@@ -207,6 +247,8 @@ _MONITOR = {
         "latest": None,
         "checked": None,
         "weeks": ("start", "labels", "longest_gap"),
+        "outages": None,
+        "excused": None,
         "silence": _CHANGE,
     },
     "inputs": {
@@ -218,9 +260,15 @@ _MONITOR = {
     "casebook": {"cases": ("id", "detected", "changes", "end"), "opened": None},
 }
 CHECKPOINT = {
+    "format": None,
+    "retirements": None,  # how many its features have been through
     "detector": {
         "clock": _CLOCK,
-        "featurizer": {"histories": _COUNTERS, "categories": _COUNTERS},
+        "featurizer": {
+            "histories": _COUNTERS,
+            "fraud_log": ("names", "entities", "values"),
+            "categories": _COUNTERS,
+        },
         "model": _MODEL,
         "policy": ("tuned", "recent", "overspent"),
     },

@@ -1,17 +1,22 @@
 """Every step's entry, in the order of the commits. It rebuilds a process, and it tells workers of each other's."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import TypeVar
 
+from msgspec import DecodeError
+
 from stream_icll.columns import Columns
 from stream_icll.engine.clock import Clock
-from stream_icll.engine.journal_entry import AppliedLabels, InputSample, JournalEntry
+from stream_icll.engine.journal_entry import AppliedLabels, InputSample, JournalEntry, RoleCount
 from stream_icll.engine.records import LabelChanges, Outcomes, ScoredTransactions
+from stream_icll.errors import DamagedState
 from stream_icll.model.examples import Examples
 from stream_icll.serialization import StateDict, pack, unpack
 from stream_icll.state.database import Database
 from stream_icll.state.formats import FORMAT, JOURNAL_ENTRY, check_outline
 from stream_icll.state.migrations import upgraded
+from stream_icll.state.undo import Redated, Undo, Unparked
 
 PAGE = 32  # entries read at once; each can be megabytes
 # Entries in one step. Days of entries expire together, and deleting them at once would stall the scoring.
@@ -34,23 +39,36 @@ class Journal:
 
     def page_after(self, step: int) -> list[tuple[int, JournalEntry]]:
         query = "SELECT step, entry, format FROM icll_journal WHERE step > ? ORDER BY step LIMIT ?"
-        return [(step, _decode(blob, version)) for step, blob, version in self._db.all(query, step, PAGE)]
+        return [
+            (step, _entry(_unpacked(blob, version)))
+            for step, blob, version in self._db.all(query, step, PAGE)
+        ]
 
-    def entry(self, step: int) -> JournalEntry:
+    def undoable(self, step: int) -> tuple[JournalEntry, Undo]:
         ((blob, version),) = self._db.all("SELECT entry, format FROM icll_journal WHERE step = ?", step)
-        return _decode(blob, version)
+        stored = _unpacked(blob, version)
+        return _entry(stored), Undo(_table(Unparked, stored["unparked"]), _table(Redated, stored["redated"]))
 
-    def append(self, step: int, entry: JournalEntry) -> None:
+    def append(self, step: int, entry: JournalEntry, undo: Undo) -> None:
         """Call in this writer's turn."""
         query = "INSERT INTO icll_journal (step, format, entry) VALUES (?, ?, ?)"
-        self._db.run(query, step, FORMAT, _encode(entry))
+        self._db.run(query, step, FORMAT, _encode(entry, undo))
+
+    def rewrite(self, step: int, change: Callable[[StateDict], None]) -> None:
+        """Change an entry as it is stored, unless it has been pruned. Call in this writer's turn."""
+        for blob, version in self._db.all("SELECT entry, format FROM icll_journal WHERE step = ?", step):
+            stored = _unpacked(blob, version)
+            change(stored)
+            self._db.run(
+                "UPDATE icll_journal SET entry = ?, format = ? WHERE step = ?", pack(stored), FORMAT, step
+            )
 
     def prune(self, before: int) -> None:
         """Call in this writer's turn."""
         self._db.run("DELETE FROM icll_journal WHERE step < ?", min(before, self.first() + MOST_PRUNED))
 
 
-def _encode(entry: JournalEntry) -> bytes:
+def _encode(entry: JournalEntry, undo: Undo) -> bytes:
     def table(rows: Columns) -> StateDict | None:
         return rows.flat() if len(rows) else None
 
@@ -67,16 +85,30 @@ def _encode(entry: JournalEntry) -> bytes:
         "frauds": table(labels.frauds),
         "fraud_categories": labels.fraud_categories,
         "labels_until": labels.until,
+        "strays": entry.strays,
+        "roles": {name: tuple(count) for name, count in entry.roles.items()},
+        "unparked": table(undo.unparked),
+        "redated": table(undo.redated),
     }
     check_outline(stored, JOURNAL_ENTRY)
     return pack(stored)
 
 
-def _decode(blob: bytes, version: int) -> JournalEntry:
-    stored = upgraded("journal_entry", unpack(blob), version)
+def _unpacked(blob: bytes, version: int) -> StateDict:
+    try:
+        stored = unpack(blob)
+    except (DecodeError, ValueError) as error:
+        raise DamagedState("An entry of the state's journal is damaged") from error
+    return upgraded("journal_entry", stored, version)
 
+
+def _table(kind: type[C], stored: StateDict | None) -> C:
+    return kind.from_flat(stored) if stored else kind.empty()
+
+
+def _entry(stored: StateDict) -> JournalEntry:
     def table(kind: type[C], name: str) -> C:
-        return kind.from_flat(stored[name]) if stored[name] else kind.empty()
+        return _table(kind, stored[name])
 
     changes = LabelChanges(
         table(ScoredTransactions, "changed"), table(Outcomes, "previous"), stored["first_row"]
@@ -90,4 +122,6 @@ def _decode(blob: bytes, version: int) -> JournalEntry:
         labels=AppliedLabels(
             changes, table(Examples, "frauds"), stored["fraud_categories"], stored["labels_until"]
         ),
+        strays=stored["strays"],
+        roles={name: RoleCount(*count) for name, count in stored["roles"].items()},
     )

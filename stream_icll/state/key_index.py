@@ -57,6 +57,12 @@ def _look_up(pairs: np.ndarray, keys: np.ndarray) -> list[int]:
     return blocks
 
 
+def compile_loops() -> None:
+    pairs = np.zeros((2, 2), np.int64)
+    in_memory, _ = _merge(pairs, pairs, 0, SLICES)
+    _look_up(in_memory, np.zeros(1, np.int64))
+
+
 class KeyIndex:
     """The index of the blocks that this writer has appended or followed."""
 

@@ -2,22 +2,25 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 
 from stream_icll.engine.detector import Detector
 from stream_icll.engine.journal_entry import JournalEntry
 from stream_icll.engine.memory_store import MemoryTransactionStore
-from stream_icll.errors import StaleStateError, UserError
+from stream_icll.errors import DamagedState, Reconnect, StaleStateError
 from stream_icll.schema.encoder import Encoder
 from stream_icll.serialization import StateDict
 from stream_icll.settings import ModelSettings, Roles
+from stream_icll.state.blocks import BlockTable
 from stream_icll.state.checkpointer import NO_CHECKPOINT, Checkpointer
 from stream_icll.state.checkpoints import Checkpoint, DamagedCheckpoint
 from stream_icll.state.formats import Metadata
-from stream_icll.state.identity import agree_key, agree_roles
+from stream_icll.state.hash_key import agree_key
+from stream_icll.state.metadata import check_current
 from stream_icll.state.offsets import Progress
+from stream_icll.state.retirement import narrow_checkpoint, narrow_entry, retire
+from stream_icll.state.roles import agree_roles
 from stream_icll.state.storage import Storage
 from stream_icll.state.transaction_store import SqlTransactionStore, WriteConflict
 
@@ -41,9 +44,12 @@ class StateManager:
         self._step = 0  # the last journal entry that has been applied or written
         self._cautious_until = 0.0
         self.shared = storage.database.shared
+        secret = agree_key(storage, hash_key)
         with self.transaction(), storage.metadata.amended() as metadata:
-            agreed = agree_roles(metadata, roles, settings.histories)
-            self.encoder = Encoder(agreed, agree_key(metadata, hash_key))
+            self.encoder = Encoder(agree_roles(metadata, roles, settings.histories), secret)
+            self._unfinished = metadata.unfinished
+            listed = storage.checkpoints.listed()
+        storage.checkpoints.upgrade(listed)
 
     def transaction(self) -> AbstractContextManager[None]:
         return self._database.transaction()
@@ -51,22 +57,28 @@ class StateManager:
     def load(self) -> StateDict | None:
         """Start over, from the newest whole checkpoint, which is returned. The journal is then read from there."""
         storage = self._storage
-        self.transactions = SqlTransactionStore(self._database, storage.metadata, lambda: self._step)
         with self.transaction():
             listed = storage.checkpoints.listed()
             first_step = storage.journal.first()
             self.metadata = storage.metadata.read()
+        entities = (self.metadata.roles or {}).get("entity", ())
+        if tuple(entities) != self.encoder.roles.entity or self.metadata.unfinished != self._unfinished:
+            raise Reconnect("Another process has changed what this state is for")
+        self.transactions = SqlTransactionStore(
+            self._database, storage.metadata, self.metadata, lambda: self._step
+        )
         checkpoint, state = self._newest_whole(listed)
         if checkpoint.step + 1 < first_step:
-            raise UserError(
-                "Every checkpoint of this state is damaged; restore a backup, or start a new state"
-            )
+            raise DamagedState("Every checkpoint of this state is damaged")
         if damaged := [each for each in listed if each.step > checkpoint.step]:
             with self.transaction():
                 self._database.take_turn()
                 storage.checkpoints.drop(damaged)
         self._checkpointer.reset(checkpoint)
         self._step = checkpoint.step
+        if state:
+            for retirement in self.metadata.retirements[state["retirements"] :]:
+                narrow_checkpoint(state, retirement)
         return state
 
     def _newest_whole(self, listed: list[Checkpoint]) -> tuple[Checkpoint, StateDict | None]:
@@ -92,19 +104,21 @@ class StateManager:
             if step != self._step + 1:
                 raise StaleStateError("This worker fell behind the oldest checkpoint")
             self._step = step
+            for retirement in self.metadata.retirements:
+                if step <= retirement.step:
+                    narrow_entry(entry, retirement)
             if self.metadata.is_withdrawn(step):
-                entry = replace(entry, labels=entry.labels.only_maturities())
+                entry = entry.withdrawn()
             entries.append(entry)
         return entries
 
     def _read_metadata(self) -> None:
         metadata = self._storage.metadata.read()
-        if metadata.withdrawn != self.metadata.withdrawn:
-            raise StaleStateError("The model was rolled back")
+        check_current(self.metadata, metadata)
         self.metadata = metadata
 
-    def has_due(self, labels_until: float, maturity: float) -> bool:
-        return self.transactions.has_due(labels_until, maturity)
+    def has_due(self, labels_until: float, mature_before: float) -> bool:
+        return self.transactions.has_due(labels_until, mature_before)
 
     def has_moved(self, progress: Progress) -> bool:
         return progress != self._storage.offsets.stored
@@ -116,22 +130,38 @@ class StateManager:
     def write(self, entry: JournalEntry, last_version: int) -> None:
         """Store a step. Call in this writer's turn, once the journal has been read to its end."""
         try:
-            self.transactions.write()
+            undo = self.transactions.write()
         except WriteConflict:
             self._cautious_until = time.monotonic() + CAUTION
             raise
         self._step += 1
-        self._storage.journal.append(self._step, entry)
+        self._storage.journal.append(self._step, entry, undo)
         self._storage.journal.prune(self._checkpointer.journal_needed_from)
         if last_version > self.metadata.last_version:
             with self._storage.metadata.amended() as metadata:
                 metadata.last_version = last_version
 
+    def retire(self, columns: Set[str]) -> None:
+        """Take them out of the list of features. Every worker then has to reload, this one too."""
+        with self.transaction(), self._storage.metadata.amended() as metadata:
+            check_current(self.metadata, metadata)
+            retire(metadata, columns, self._storage.journal.last(), BlockTable(self._database).last())
+
     def checkpoint(self, detector: Detector, snapshot: Callable[[], StateDict], *, now: bool) -> None:
         """Call between steps. Starts one in the background when it is due; with `now`, sees one through."""
         model = detector.model
-        checkpoint = Checkpoint(self._step, model.version, detector.clock.now, time.time(), model.rows)
-        self._checkpointer.offer(checkpoint, snapshot, now=now)
+        checkpoint = Checkpoint(
+            step=self._step,
+            version=model.version,
+            time=detector.clock.passed,
+            written=time.time(),
+            transactions=model.rows,
+            shown_time=detector.clock.now + detector.clock.shift,
+            labels=model.labels,
+            frauds=model.fraud_labels,
+        )
+        retirements = {"retirements": len(self.metadata.retirements)}
+        self._checkpointer.offer(checkpoint, lambda: snapshot() | retirements, now=now)
 
 
 class EphemeralState:
@@ -156,7 +186,7 @@ class EphemeralState:
     def read_journal(self) -> list[JournalEntry]:
         return []
 
-    def has_due(self, labels_until: float, maturity: float) -> bool:
+    def has_due(self, labels_until: float, mature_before: float) -> bool:
         return False
 
     def has_moved(self, progress: Progress) -> bool:
@@ -166,6 +196,9 @@ class EphemeralState:
         pass
 
     def write(self, entry: JournalEntry, last_version: int) -> None:
+        pass
+
+    def retire(self, columns: Set[str]) -> None:
         pass
 
     def checkpoint(self, detector: Detector, snapshot: Callable[[], StateDict], *, now: bool) -> None:

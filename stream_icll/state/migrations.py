@@ -6,7 +6,7 @@ Blobs are left as they are, and each is upgraded when it is read. So opening tak
 
 from typing import Literal, Protocol
 
-from stream_icll.errors import UserError
+from stream_icll.errors import DamagedState, UserError
 from stream_icll.serialization import StateDict
 from stream_icll.state import format2
 from stream_icll.state.database import Database
@@ -39,7 +39,7 @@ def upgraded(
     return stored
 
 
-def ensure_tables(database: Database) -> None:
+def ensure_tables(database: Database, *, may_create: bool) -> None:
     """Create or migrate them. A state that is up to date is only read."""
     with database.transaction():
         if _stored_format(database) == FORMAT:
@@ -47,6 +47,8 @@ def ensure_tables(database: Database) -> None:
         database.take_turn()
         stored = _stored_format(database)  # another worker may have been the quicker
         if stored is None:
+            if not may_create or database.columns("icll_journal"):
+                raise DamagedState("The state's database has been emptied")
             _create(database)
             return
         if stored != FORMAT and stored not in MIGRATIONS:

@@ -7,9 +7,14 @@ import numpy as np
 
 from stream_icll.schema.labels import Labels
 from stream_icll.state.database import Database
+from stream_icll.state.undo import Unparked
 
 MOST_PRUNED = 20_000  # in one step, so that none holds the scoring up for long
 _DELETE = "DELETE FROM icll_parked_labels"
+
+
+class LabelsInUse(Exception):
+    """A worker's step is applying some of them."""
 
 
 class ParkedLabels:
@@ -18,45 +23,56 @@ class ParkedLabels:
     def __init__(self, database: Database) -> None:
         self._db = database
         self._held: list[Callable[[], None]] = []
-        self._unparked: set[int] = set()
+        self._unparked_ids: set[int] = set()
+        self._unparked = Unparked.empty()
 
-    def write(self) -> None:
+    def write(self) -> Unparked:
         for change in self._held:
             change()
+        unparked = self._unparked
         self._held.clear()
-        self._unparked.clear()
+        self._unparked_ids.clear()
+        self._unparked = Unparked.empty()
+        return unparked
 
     def park(self, labels: Labels, now: float, after_step: int, *, unmatched: bool) -> None:
-        insert = partial(
-            self._db.insert,
+        parked = Unparked(labels, np.full(len(labels), float(now)), np.full(len(labels), after_step))
+        self._held.append(partial(self.insert, parked, unmatched=unmatched))
+
+    def insert(self, parked: Unparked, *, unmatched: bool) -> None:
+        """Call in this writer's turn."""
+        labels = parked.labels
+        self._db.insert(
             "icll_parked_labels",
             key=labels.key.view(np.int64).tolist(),
             label_time=labels.time.tolist(),
             status=labels.status.tolist(),
             source=labels.source.tolist(),
             unmatched=[int(unmatched)] * len(labels),
-            parked_at=[float(now)] * len(labels),
-            after_step=[after_step] * len(labels),
+            parked_at=parked.parked_at.tolist(),
+            after_step=parked.after_step.tolist(),
         )
-        self._held.append(insert)
 
     def unpark(self, before: float, most: int) -> Labels:
         query = (
-            "SELECT id, key, label_time, status, source FROM icll_parked_labels"
+            "SELECT id, key, label_time, status, source, parked_at, after_step FROM icll_parked_labels"
             " WHERE unmatched = 0 AND label_time < ? ORDER BY label_time, id LIMIT ? {unless_taken}"
         )
         rows = sorted(self._db.all(query, before, most))
         if not rows:
             return Labels.empty()
-        ids, keys, times, statuses, sources = zip(*rows, strict=True)
+        ids, keys, times, statuses, sources, parked_at, after_steps = zip(*rows, strict=True)
         self._held.append(partial(self._change, _DELETE, list(ids)))
-        self._unparked.update(ids)
-        return Labels(
+        self._unparked_ids.update(ids)
+        labels = Labels(
             key=np.array(keys, np.int64).view(np.uint64),
             time=np.array(times, float),
             status=np.array(statuses, np.int8),
             source=np.array(sources, np.int8),
         )
+        unparked = Unparked(labels, np.array(parked_at, float), np.array(after_steps, np.int64))
+        self._unparked = Unparked.concat([self._unparked, unparked])
+        return labels
 
     def next_due(self) -> float:
         time = self._db.one("SELECT min(label_time) FROM icll_parked_labels WHERE unmatched = 0")
@@ -74,7 +90,7 @@ class ParkedLabels:
     def prune(self, before: float, now: float) -> int:
         """Returns how many were given up on."""
         query = "SELECT id, parked_at FROM icll_parked_labels WHERE parked_at < ? LIMIT ? {unless_taken}"
-        old = [row for row in self._db.all(query, before, MOST_PRUNED) if row[0] not in self._unparked]
+        old = [row for row in self._db.all(query, before, MOST_PRUNED) if row[0] not in self._unparked_ids]
         # Labels that came before the first transaction only begin to age with it.
         ageless = [id_ for id_, parked_at in old if parked_at == -np.inf]
         expired = [id_ for id_, parked_at in old if parked_at > -np.inf]
@@ -83,8 +99,16 @@ class ParkedLabels:
         return len(expired)
 
     def withdraw(self, step: int) -> int:
-        """Drop those that came after this step, and return how many. Call in this writer's turn."""
-        return self._db.run(f"{_DELETE} WHERE after_step >= ?", step).rowcount
+        """Drop those that came after this step, and return how many. Call in this writer's turn.
+
+        A worker may hold some while it waits for its own turn, so waiting for it would be a deadlock.
+        """
+        query = "SELECT id FROM icll_parked_labels WHERE after_step >= ?"
+        ids = [id_ for (id_,) in self._db.all(query + " {unless_taken}", step)]
+        if len(ids) < len(self._db.all(query, step)):
+            raise LabelsInUse
+        self._change(_DELETE, ids)
+        return len(ids)
 
     def _change(self, statement: str, ids: list[int], *values: object) -> None:
         """By a list of ids, since PostgreSQL may run a locking subquery again for every row."""

@@ -5,7 +5,8 @@ mode, such as PgBouncer, and leaves the pool's connections as it found them.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from stream_icll.errors import StorageError, UserError
@@ -22,6 +23,8 @@ SET LOCAL enable_seqscan = off;
 -- That makes a scan of the one-row tables look so costly that it would be compiled, at every call.
 SET LOCAL jit = off
 """
+
+NO_IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = 0"
 
 TURN = "hashtext('stream-icll')"
 # The wait is longer than the default deadlock_timeout, so that a deadlock is still found.
@@ -68,6 +71,7 @@ class PostgreSQL(Database):
             raise UserError("--state-url needs the postgres extra: pip install '.[postgres]'") from None
         self.failure = psycopg.Error
         self._turn_is_taken = psycopg.errors.LockNotAvailable
+        self._damage = (psycopg.errors.DataCorrupted, psycopg.errors.IndexCorrupted)
         try:
             self.connection = psycopg.connect(
                 url, autocommit=True, connect_timeout=10, prepare_threshold=None
@@ -103,3 +107,21 @@ class PostgreSQL(Database):
         with self.connection.cursor().copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN") as copy:
             for row in zip(*columns.values(), strict=True):
                 copy.write_row(row)
+
+    def pages(self, sql: str, size: int) -> Iterator[list[Any]]:
+        with self.connection.cursor("pages", binary=True) as cursor:
+            cursor.execute(sql)
+            while rows := cursor.fetchmany(size):
+                yield rows
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with self.transaction():
+            self.connection.execute(f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; {NO_IDLE_LIMIT}")
+            yield
+
+    def wipe_free_space(self) -> None:
+        """Old row versions are the server's to vacuum."""
+
+    def _is_damage(self, error: Exception) -> bool:
+        return isinstance(error, self._damage)

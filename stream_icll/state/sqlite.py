@@ -1,9 +1,9 @@
 """The state's database as a file, for one worker."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from stream_icll.errors import StorageError
 from stream_icll.state.database import Database
@@ -16,6 +16,8 @@ PRAGMAS = (
     "cache_size=-65536",
     "wal_autocheckpoint=5000",
 )
+
+FILLER = 1 << 20  # bytes of zeros in a row
 
 
 class SQLite(Database):
@@ -42,7 +44,7 @@ class SQLite(Database):
             for pragma in PRAGMAS:
                 self.connection.execute(f"PRAGMA {pragma}")
         except (OSError, sqlite3.Error) as error:
-            raise StorageError(f"Cannot open {path}: {error}") from error
+            raise self._reported(f"Cannot open {path}", error) from error
 
     def _begin(self) -> None:
         self.run("BEGIN DEFERRED")
@@ -57,3 +59,29 @@ class SQLite(Database):
     def insert(self, table: str, **columns: Sequence[object]) -> None:
         statement = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
         self.each(statement, zip(*columns.values(), strict=True))
+
+    def pages(self, sql: str, size: int) -> Iterator[list[Any]]:
+        cursor = self.run(sql)
+        while rows := cursor.fetchmany(size):
+            yield rows
+
+    def wipe_free_space(self) -> None:
+        """Free pages are filled with zeros and freed again, and the write-ahead log is emptied."""
+        with self.transaction():
+            self.take_turn()
+            self.run("CREATE TABLE icll_filler (zeros BLOB)")
+            while self.one("PRAGMA freelist_count"):
+                self.run("INSERT INTO icll_filler VALUES (zeroblob(?))", FILLER)
+            self.run("DROP TABLE icll_filler")
+        try:
+            is_busy = self.one("PRAGMA wal_checkpoint(TRUNCATE)")
+        except sqlite3.Error as error:
+            raise self._reported("The state database failed", error) from error
+        if is_busy:
+            raise StorageError(
+                "A long read, such as a backup, keeps old rows in the write-ahead log; try again after it"
+            )
+
+    def _is_damage(self, error: Exception) -> bool:
+        primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        return primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

@@ -14,9 +14,11 @@ from stream_icll.features.featurizer import Feature
 from stream_icll.schema.labels import Labels
 from stream_icll.state.blocks import BlockTable
 from stream_icll.state.database import Database
+from stream_icll.state.formats import Metadata
 from stream_icll.state.key_index import KeyIndex
-from stream_icll.state.metadata import MetadataTable
+from stream_icll.state.metadata import MetadataTable, check_current
 from stream_icll.state.parked_labels import ParkedLabels
+from stream_icll.state.undo import Redated, Undo
 
 
 class WriteConflict(StaleStateError):
@@ -34,11 +36,17 @@ class _Unwritten:
 
 
 class SqlTransactionStore:
-    """A `TransactionStore` that workers can share. `last_step` gives the journal entry that this one has reached."""
+    """A `TransactionStore` that workers can share.
 
-    def __init__(self, database: Database, metadata: MetadataTable, last_step: Callable[[], int]) -> None:
+    `loaded` is the metadata that this one was built by, and `last_step` gives the journal entry that it has reached.
+    """
+
+    def __init__(
+        self, database: Database, metadata: MetadataTable, loaded: Metadata, last_step: Callable[[], int]
+    ) -> None:
         self._db = database
         self._metadata = metadata
+        self._loaded = loaded
         self._last_step = last_step
         self._blocks = BlockTable(database)
         self._keys = KeyIndex(database, self._blocks)
@@ -63,7 +71,7 @@ class SqlTransactionStore:
         return self._blocks.find(keys, since, self._keys.blocks_of(keys))
 
     def details(self, transactions: ScoredTransactions) -> Details:
-        return self._blocks.details(transactions.row_id)
+        return self._blocks.details(transactions.row_id, self._loaded.retirements)
 
     def waiting(self, before: float, most: int) -> ScoredTransactions:
         """Nothing, while another worker is maturing them."""
@@ -88,6 +96,7 @@ class SqlTransactionStore:
 
     def register(self, features: Sequence[Feature]) -> Sequence[Feature]:
         with self._metadata.amended() as metadata:
+            check_current(self._loaded, metadata)
             listed = set(metadata.features)
             metadata.features += [feature for feature in features if feature not in listed]
         # Committed by itself, so that the turn is not held while the step waits for Kafka. It comes before anything
@@ -95,26 +104,26 @@ class SqlTransactionStore:
         self._db.commit_so_far()
         return metadata.features
 
-    def has_due(self, labels_until: float, maturity: float) -> bool:
+    def has_due(self, labels_until: float, mature_before: float) -> bool:
         """Whether another step would find labels to apply or transactions to mature."""
-        return (
-            self._parked.next_due() < labels_until or self._blocks.oldest_waiting() < labels_until - maturity
-        )
+        return self._parked.next_due() < labels_until or self._blocks.oldest_waiting() < mature_before
 
-    def write(self) -> None:
+    def write(self) -> Undo:
         """Store the step's changes. Call in this writer's turn."""
         unwritten = self._unwritten
         self._unwritten = _Unwritten()
         self.follow()
-        self._parked.write()
+        undo = Undo(unparked=self._parked.write())
         for transactions, outcomes in unwritten.outcomes:
-            if not self._blocks.set_outcomes(transactions, outcomes):
+            if not self._blocks.set_outcomes(transactions.row_id, outcomes, transactions.outcomes):
                 raise WriteConflict("Another worker has just labelled the same transaction")
+            undo.redated = Redated.concat([undo.redated, _redated(transactions, outcomes)])
         for transactions, details in unwritten.added:
             self._keys.add(self._blocks.append(transactions, details))
         if expired := self._blocks.prune(unwritten.expiry):
             self._keys.sweep(expired)
         self._match(unwritten)
+        return undo
 
     def _match(self, unwritten: _Unwritten) -> None:
         """Wake the labels whose transactions are here now. As this is done in turns, no two miss each other."""
@@ -122,3 +131,11 @@ class SqlTransactionStore:
             keys = [self.find(each, unwritten.expiry).key for each in unwritten.unmatched_keys]
             keys += [transactions.key for transactions, _ in unwritten.added]
             self._parked.match(np.concatenate(keys))
+
+
+def _redated(transactions: ScoredTransactions, after: Outcomes) -> Redated:
+    """A first label is undone by its change of status, which leaves few."""
+    before = transactions.outcomes
+    is_first = (before.label_time == -np.inf) & (before.status != after.status)
+    differs = (before.label_time != after.label_time) | (before.source != after.source)
+    return Redated(transactions.row_id, before)[differs & ~is_first]

@@ -1,11 +1,17 @@
 """What an operator can do to a model, whether or not a service is running on it."""
 
+import time
+
+import numpy as np
+
 from stream_icll.errors import UserError
 from stream_icll.schema.labels import Status
 from stream_icll.state.blocks import BlockTable
 from stream_icll.state.checkpoints import Checkpoint, DamagedCheckpoint, earliest_by_version
-from stream_icll.state.parked_labels import ParkedLabels
+from stream_icll.state.parked_labels import LabelsInUse, ParkedLabels
 from stream_icll.state.storage import Storage
+
+RETRY_AFTER = 0.02  # seconds, in which a worker finishes its step
 
 
 def kept_versions(storage: Storage) -> list[Checkpoint]:
@@ -26,15 +32,23 @@ def freeze(storage: Storage, frozen: bool) -> None:
 def roll_back(storage: Storage, version: int) -> int:
     """Go back to a version, and withdraw every label received since. Returns how many."""
     target = _whole_checkpoint(storage, version)
+    while True:
+        try:
+            return _roll_back_to(storage, target)
+        except LabelsInUse:
+            time.sleep(RETRY_AFTER)
+
+
+def _roll_back_to(storage: Storage, target: Checkpoint) -> int:
     with storage.database.transaction(), storage.metadata.amended() as metadata:
         listed = storage.checkpoints.listed()
         if target not in listed:
-            raise UserError(f"Version {version} has just been dropped; pick another")
+            raise UserError(f"Version {target.version} has just been dropped; pick another")
         withdrawn = ParkedLabels(storage.database).withdraw(target.step)
         last_step = storage.journal.last()
         for step in range(last_step, target.step, -1):
             if not metadata.is_withdrawn(step):
-                withdrawn += _undo_labels(storage, step)
+                withdrawn += _undo_labels(storage, step, target.step)
         storage.checkpoints.drop(each for each in listed if each.step > target.step)
         metadata.withdrawn.append((target.step, last_step))
     return withdrawn
@@ -52,9 +66,16 @@ def _whole_checkpoint(storage: Storage, version: int) -> Checkpoint:
     return versions[version]
 
 
-def _undo_labels(storage: Storage, step: int) -> int:
-    """In the stored transactions, the last first. Returns how many."""
-    changes = storage.journal.entry(step).labels.changes[::-1]
+def _undo_labels(storage: Storage, step: int, last_good_step: int) -> int:
+    """In the stored transactions, the last first. Returns how many are withdrawn for good."""
+    entry, undo = storage.journal.undoable(step)
+    changes = entry.labels.changes[::-1]
     changes = changes[changes.status != Status.MATURED]
-    BlockTable(storage.database).set_outcomes(changes.transactions, changes.previous)
-    return len(changes)
+    blocks = BlockTable(storage.database)
+    blocks.set_outcomes(changes.transactions.row_id, changes.previous, changes.transactions.outcomes)
+    blocks.set_outcomes(undo.redated.row_id, undo.redated.outcomes, undo.redated.outcomes)
+
+    # These had only waited for their time, so they wait again.
+    received_before = undo.unparked[undo.unparked.after_step < last_good_step]
+    ParkedLabels(storage.database).insert(received_before, unmatched=False)
+    return int(np.count_nonzero(~np.isin(changes.transactions.key, received_before.labels.key)))

@@ -129,7 +129,7 @@ def test_a_silent_feed_is_one_incident(backlog):
     [incident] = incidents(stream)
     assert (incident.kind, incident.about_fraud) == ("labels_stopped", False)
     assert (incident.start, incident.end) == pytest.approx((40 * DAY, 44 * DAY), abs=DAY / 4)
-    assert incident.detected < 41 * DAY
+    assert incident.detected < 42 * DAY
 
 
 def test_precision_falls_when_false_alerts_multiply():

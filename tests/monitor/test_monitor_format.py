@@ -10,12 +10,15 @@ from stream_icll.serialization import pack, unpack
 CHANGE = "kind start seen end before after columns settled"
 RATE = "kinds change normal suspicious normal_since past free_from"
 KEYS = {
-    "": "now delays review_delays unconfirmed cohorts feed inputs rates casebook alerts model waiting rows calls",
+    "": "now shift roles strays delays review_delays unconfirmed cohorts feed"
+    " inputs rates casebook alerts model waiting rows calls",
     "/delays": "steps shares",
     "/cohorts": "start end rows trusted score alerts void void_alerts frauds caught fraud_amount caught_amount"
     " promised blocked blocked_score blocked_amount held held_amount held_frauds held_fraud_amount",
     "/unconfirmed": "spans",
-    "/feed": "latest checked weeks silence",
+    "/roles": "roles spans change",
+    "/strays": "change",
+    "/feed": "latest checked weeks outages excused silence",
     "/feed/weeks/0": "start labels longest_gap",
     "/inputs": "blocks sums samples began suspects change",
     "/inputs/blocks": "start end calm level spread present",

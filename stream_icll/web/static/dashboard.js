@@ -38,9 +38,11 @@ function fraudVerdict({ recent }, open) {
 function modelVerdict({ model, recent }, { gauges }, open) {
   const seen = (kind) => open.find((incident) => incident.signals.includes(kind));
   const quality = `Precision ${roughPercent(recent.precision)}, recall ${roughPercent(recent.recall)}`;
+  if (seen("role_missing")) return tile("Model", "A role is missing", seen("role_missing").summary, "bad");
   if (gauges.warming_up ?? !model) return tile("Model", "Warming up", "No alerts until it has learned enough");
   if (seen("alerts_unconfirmed")) return tile("Model", "Alerts get no chargebacks", "Precision is unknown. If they are declined, send that outcome.", "warn");
   if (seen("precision_fall")) return tile("Model", "Precision has fallen", quality, "bad");
+  if (seen("stray_times")) return tile("Model", "Stray times", seen("stray_times").summary, "warn");
   if (seen("input_shift")) return tile("Model", "Inputs have shifted", seen("input_shift").columns.slice(0, 5).join(", "), "warn");
   if (gauges.frozen) return tile("Model", "Frozen", "Scoring, but not learning", "warn");
   return tile("Model", "Learning", recent.recall == null ? "Its alerts have no labels yet" : quality, "good");

@@ -2,6 +2,8 @@
 "use strict";
 
 const SIGNALS = {
+  role_missing: "roles",
+  stray_times: "times",
   labels_stopped: "label feed",
   alerts_unconfirmed: "alerts' chargebacks",
   fraud_rise: "labels",

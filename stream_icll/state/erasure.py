@@ -1,0 +1,136 @@
+"""Erasing entities from a state, whether or not a service is running on it.
+
+Their transactions stay, as if they had come without the entity. All is rewritten in short turns beside the workers, and
+the last turn has them reload.
+"""
+
+import numpy as np
+
+from stream_icll.features.featurizer import pair_keys
+from stream_icll.serialization import StateDict
+from stream_icll.state.blocks import BlockTable
+from stream_icll.state.checkpoints import Checkpoint, DamagedCheckpoint
+from stream_icll.state.storage import Storage
+
+BLOCKS_PAGE = 256
+JOURNAL_PAGE = 32
+
+
+class Erasure:
+    """Of the entities with these hashes, and of their pairings with others."""
+
+    def __init__(self, storage: Storage, entities: np.ndarray) -> None:
+        self.transactions = 0  # that were linked to them
+        self.had_history = False
+        self._storage = storage
+        self._database = storage.database
+        self._entities = entities
+        self._pairs = np.empty(0, np.uint64)
+        self._last_block = 0
+        self._last_step = 0
+        self._checkpoints: set[Checkpoint] = set()
+
+    def run(self) -> None:
+        with self._storage.checkpoints.sole_rewriter():
+            while not self._finish():
+                pass
+        self._database.wipe_free_space()
+
+    def _finish(self) -> bool:
+        """Returns False if a worker has listed a checkpoint meanwhile."""
+        storage = self._storage
+        more = True
+        while more:
+            with self._database.transaction():
+                more = self._erase_a_page()
+        with self._database.transaction():
+            listed = storage.checkpoints.listed()
+        for checkpoint in set(listed) - self._checkpoints:
+            self._erase_checkpoint(checkpoint)
+
+        with self._database.transaction(), storage.metadata.amended() as metadata:
+            listed = storage.checkpoints.listed()
+            if not self._checkpoints.issuperset(listed):
+                return False
+            while self._erase_a_page():
+                pass
+            storage.checkpoints.delete_unlisted(listed)
+            metadata.generation += 1
+        return True
+
+    def _erase_a_page(self) -> bool:
+        """Of the blocks, and once they are done of the journal. Returns whether there may be more."""
+        query = "SELECT number, bodies, details FROM icll_contents WHERE number > ? ORDER BY number LIMIT ?"
+        blocks = self._database.all(query, self._last_block, BLOCKS_PAGE)
+        for self._last_block, bodies, details in blocks:
+            if self._occur_in(bodies) or self._occur_in(details):
+                self._database.take_turn()
+                BlockTable(self._database).rewrite(self._last_block, self._erase_block)
+        if len(blocks) == BLOCKS_PAGE:
+            return True
+
+        query = "SELECT step, entry FROM icll_journal WHERE step > ? ORDER BY step LIMIT ?"
+        entries = self._database.all(query, self._last_step, JOURNAL_PAGE)
+        for self._last_step, entry in entries:
+            if self._occur_in(entry):
+                self._database.take_turn()
+                self._storage.journal.rewrite(self._last_step, self._erase_entry)
+        return len(entries) == JOURNAL_PAGE
+
+    def _occur_in(self, blob: bytes) -> bool:
+        return any(entity.tobytes() in blob for entity in self._entities)
+
+    def _erase_block(self, bodies: np.ndarray, details: np.ndarray) -> None:
+        self.transactions += self._unlink(bodies["entities"], bodies["digest"], details["categories"])
+
+    def _erase_entry(self, entry: StateDict) -> None:
+        if new := entry["transactions"]:
+            self._unlink(new["entities"], new["digest"], entry["categories"])
+        if changed := entry["changed"]:
+            self._unlink(changed["entities"], changed["digest"], changed["entities"][:, :0])
+        self._blank(entry["fraud_categories"])
+
+    def _unlink(self, entities: np.ndarray, digest: np.ndarray, categories: np.ndarray) -> int:
+        """In place. A column that became an entity was a category in older rows. Returns how many had one."""
+        hashes = np.hstack([entities, categories])
+        erased = (hashes * np.isin(hashes, self._entities)).max(axis=1, initial=0)
+        rows = erased != 0
+        digest -= erased  # it is a sum, from which the rest of the row could be subtracted
+        self._pairs = np.union1d(self._pairs, self._pairs_with(entities[rows].ravel()))
+        self._blank(entities)
+        self._blank(categories)
+        return int(np.count_nonzero(rows))
+
+    def _pairs_with(self, others: np.ndarray) -> np.ndarray:
+        return np.concatenate([pair_keys(np.full_like(others, entity), others) for entity in self._entities])
+
+    def _blank(self, keys: np.ndarray) -> None:
+        keys[np.isin(keys, self._entities) | np.isin(keys, self._pairs)] = 0
+
+    def _erase_checkpoint(self, checkpoint: Checkpoint) -> None:
+        checkpoints = self._storage.checkpoints
+        self._checkpoints.add(checkpoint)
+        try:
+            state = checkpoints.read(checkpoint)
+        except DamagedCheckpoint:
+            # It is of no use, but what is left of it may hold them.
+            checkpoints.delete(checkpoint)
+            return
+        featurizer = state["detector"]["featurizer"]
+        pairs = np.append(self._pairs, self._pairs_with(featurizer["histories"]["keys"]))
+        found = [
+            _drop_rows(featurizer["histories"], "keys", self._entities),
+            _drop_rows(featurizer["fraud_log"], "entities", self._entities),
+            _drop_rows(featurizer["categories"], "keys", np.append(self._entities, pairs)),
+        ]
+        if any(found):
+            self.had_history = True
+            checkpoints.write(checkpoint, state)
+
+
+def _drop_rows(table: StateDict, by: str, keys: np.ndarray) -> bool:
+    """Returns whether there were any."""
+    kept = ~np.isin(table[by], keys)
+    table[by] = table[by][kept]
+    table["values"] = table["values"][kept]
+    return not kept.all()
