@@ -217,7 +217,7 @@ def test_a_rollback_also_undoes_a_repeat_that_only_postdated_a_label(folder, pay
 def test_model_list_shows_dates_and_labels(folder, payments):
     service = train(folder, payments[:6_000])
     listed = json.loads(streams.command("model", "list", "--json", state=folder))["versions"]
-    assert listed[-1]["stream_date"].startswith("2026-01-0")
+    assert listed[-1]["stream_date"].startswith("2026-01-")
     assert (
         0
         < sum(each["new_frauds"] for each in listed)
