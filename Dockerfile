@@ -1,6 +1,8 @@
 FROM python:3.11.13-slim-bookworm
 
 ENV PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/home/detector/compiled
+# LightGBM needs OpenMP.
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 10001 detector && install -d -o detector -m 700 /state
 
 WORKDIR /app

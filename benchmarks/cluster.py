@@ -145,7 +145,7 @@ def trailing_watermark(client: str) -> None:
 def hung_worker(client: str) -> None:
     """One of two workers is suspended, again and again until it is caught in its turn."""
     with deployed(client, 1, partitions=4) as deployment, rig.postgres() as url:
-        worker = ("--state-url", url)
+        worker = ("--state-url", url, "--hash-key", streams.HASH_KEY)
         with deployment.serve(*worker, group=[]) as hung, deployment.serve(*worker, group=[]) as other:
             rig.until(lambda: hung.count_partitions() == other.count_partitions() == 4)
             with (

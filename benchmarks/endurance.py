@@ -102,6 +102,7 @@ def workers() -> None:
         kafka = ["--bootstrap", cluster.address, "--partitions", 4, "--client", "confluent"]
         rig.run("replay", stream.path, *kafka, *flags(stream), check=True, timeout=600)
         command, start = [*kafka, *stream.flags(), *rig.QUICK_GROUP, "--state-url", url], time.monotonic()
+        command += ["--hash-key", streams.HASH_KEY]
         doomed, survivor = (stack.enter_context(rig.Serving(*command)) for _ in range(2))
         doomed.reaches("transactions", count // 6, 600)
         before = doomed.metrics()

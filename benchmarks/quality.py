@@ -3,6 +3,7 @@
 import sys
 import tempfile
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,10 @@ from benchmarks.reference import STREAMS, Stream, backtest, judge, peers
 from stream_icll.decisions.policy import best_threshold
 from stream_icll.durations import DAY
 from stream_icll.model.refresh import ThresholdCurve
-from stream_icll.simulator import CARD_TESTING, Simulator
 
 SEEDS = range(3)
+PATTERNS = ["card testing", "gift cards", "cloned cards", "cheap tickets"]
+NO_LABELS = ["--label-delay", "999d", "--retention", "999d"]
 ABLATIONS = ["--no-layers", "--sampler none", "--cost none", "--no-incremental", "--no-histories"]
 
 
@@ -46,8 +48,20 @@ def ablation() -> None:
                 )
 
 
+def layers() -> None:
+    """With a costly learner in layer 2, beside the same learner alone."""
+    stream = STREAMS["creditcard"]
+    for options in (["--layer1-learner", "trees"], ["--no-layers"]):
+        runs = [backtest(stream, "--learner", "forest", *options, "--seed", seed) for seed in SEEDS]
+        precision = np.mean([judge(stream, run.scores)["average_precision"] for run in runs])
+        print(*options, f"{precision:.3f}", [round(run.seconds) for run in runs], "s")
+
+
 def labels() -> None:
     stream = STREAMS["handbook"]
+    print("frauds only:", judged(stream, "--only-fraud-labels").to_dict())
+    for name in ("creditcard", "banksim"):
+        print(name, "without labels:", judge(STREAMS[name], backtest(STREAMS[name], *NO_LABELS).scores))
     fraud_only = ["--only-fraud-labels", "--label-delay", "1d..7d", "--maturity", "7d"]
     print("frauds only, 1 to 7 days late:", judge(stream, backtest(stream, *fraud_only).scores))
     rows = pd.read_csv(stream.path, parse_dates=[stream.time]).query(stream.label + " == 1")
@@ -70,7 +84,12 @@ def simulated(frame: pd.DataFrame, delay: float, names: list[str]) -> dict[str, 
 
 
 def other_shapes() -> None:
-    for shape, seeds in [(shapes.small, SEEDS), (shapes.slow, SEEDS), (shapes.wide, [0])]:
+    for shape, seeds in [
+        (shapes.small, SEEDS),
+        (shapes.slow, SEEDS),
+        (shapes.wide, [0]),
+        (shapes.rings, [0]),
+    ]:
         found = []
         for seed in seeds:
             frame = shape(10 + seed)
@@ -87,12 +106,10 @@ def other_shapes() -> None:
 def adaptation() -> None:
     """Labelled frauds of a new pattern until 10 of its latest 20 are caught, by two meanings of the word."""
     found = []
-    for seed in range(10, 15):
-        simulator = Simulator(days=45, seed=seed, wave=(30, 45))
-        frame = shapes.cards(simulator)
-        new = np.concatenate([day.pattern for day in simulator.payments()]) == CARD_TESTING
+    for pattern, seed in product(PATTERNS, range(10, 15)):
+        frame, new = shapes.with_pattern(seed, pattern)
         times, before = frame.time[new].to_numpy(), frame.time.between(15 * DAY, 30 * DAY).to_numpy()
-        for name, score in simulated(frame, DAY, ["lightgbm", "lightgbm-often", "river"]).items():
+        for name, score in simulated(frame, DAY, ["river"]).items():
             curve = ThresholdCurve.of(score[before], frame.fraud[before].to_numpy(), np.ones(before.sum()))
             threshold = best_threshold(curve, beta=1)
             meanings = {
@@ -102,15 +119,16 @@ def adaptation() -> None:
             for meaning, caught in meanings.items():
                 half = caught[new].rolling(20).sum().to_numpy() >= 10
                 count = np.searchsorted(times, times[half.argmax()] - DAY) if half.any() else np.inf
-                found.append((meaning, name, count))
+                found.append((meaning, pattern, name, count))
     print(
-        pd.DataFrame(found, columns=["caught", "", "labels"])
-        .groupby(["caught", ""])
+        pd.DataFrame(found, columns=["caught", "pattern", "", "labels"])
+        .groupby(["caught", "pattern", ""])
         .labels.agg(["median", list])
+        .to_string()
     )
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (reference, ablation, labels, other_shapes, adaptation)}
+    parts = {part.__name__: part for part in (reference, ablation, layers, labels, other_shapes, adaptation)}
     for name in sys.argv[1:] or parts:
         parts[name]()

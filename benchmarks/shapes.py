@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from stream_icll.durations import DAY
-from stream_icll.simulator import START, Simulator
+from stream_icll.simulator import CARD_TESTING, START, Simulator
 
 
 def cards(simulator: Simulator) -> pd.DataFrame:
@@ -47,3 +47,42 @@ def wide(seed: int, rows: int = 200_000) -> pd.DataFrame:
         columns[f"code{i}" if i < 6 else f"text{i}"] = pd.Series(names[level]).mask(rng.random(rows) < 0.2)
     risk += rng.logistic(0, 0.3, rows)
     return pd.DataFrame(columns).assign(time=time, fraud=(risk > np.quantile(risk, 0.97)).astype(int))
+
+
+def rings(seed: int, rows: int = 300_000) -> pd.DataFrame:
+    """40 columns, none telling alone. Each of 150 rings of fraudsters keeps to a narrow range in three of them."""
+    rng = np.random.default_rng(seed)
+    values = rng.random((rows, 40))
+    fraud = rng.random(rows) < 0.035
+    ring = (150 * rng.random(fraud.sum()) ** 1.5).astype(int)
+    columns = np.array([rng.choice(40, 3, replace=False, p=np.arange(40, 0, -1) / 820) for _ in range(150)])
+    lows = rng.uniform(0, 0.95, (150, 3))
+    values[np.flatnonzero(fraud)[:, None], columns[ring]] = lows[ring] + rng.uniform(0, 0.05, (len(ring), 3))
+    frame = pd.DataFrame(values.round(4)).add_prefix("v")
+    time = np.sort(rng.uniform(0, 150 * DAY, rows)).round()
+    return frame.assign(time=time, amount=rng.lognormal(4, 1, rows).round(2), fraud=fraud.astype(int))
+
+
+def with_pattern(seed: int, pattern: str) -> tuple[pd.DataFrame, np.ndarray]:
+    """Card traffic in which a new kind of fraud begins on day 30, at 36 a day; and which rows are of that kind."""
+    if pattern == "card testing":
+        simulator = Simulator(days=38, seed=seed, wave=(30, 38))
+        return cards(simulator), np.concatenate([day.pattern for day in simulator.payments()]) == CARD_TESTING
+    frame = cards(Simulator(days=38, seed=seed, wave=(99, 99)))
+    rng = np.random.default_rng(seed)
+    category, changes = {
+        "gift cards": (
+            "grocery",
+            lambda count: {"amount": rng.choice([100.0, 150.0], count), "channel": "online"},
+        ),
+        "cloned cards": (
+            "fuel",
+            lambda count: {"amount": rng.uniform(60, 90, count).round(2), "country": "BR"},
+        ),
+        "cheap tickets": ("travel", lambda count: {"amount": rng.uniform(15, 30, count).round(2)}),
+    }[pattern]
+    candidates = frame.index[(frame.time >= 30 * DAY) & (frame.category == category) & (frame.fraud == 0)]
+    rows = rng.choice(candidates, 8 * 36, replace=False)
+    for name, values in (changes(len(rows)) | {"fraud": 1}).items():
+        frame.loc[rows, name] = values
+    return frame, frame.index.isin(rows)

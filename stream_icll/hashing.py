@@ -9,6 +9,8 @@ from xxhash import xxh3_64_intdigest
 
 from stream_icll.jit import jit
 
+_OWNER = np.uint64(0xFFFF_FFFF_0000_0000)
+
 
 def hash_ids(ids: Iterable[str]) -> np.ndarray:
     return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64)
@@ -32,6 +34,26 @@ def scramble(keys: Any, salt: int) -> Any:
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return x ^ (x >> np.uint64(31))
+
+
+@jit
+def pair_keys(first: Any, second: Any) -> Any:
+    """Of two keys, or arrays of them. 0 where either is missing."""
+    return scramble(first + second, 0) * ((first != 0) & (second != 0))
+
+
+@jit
+def owned_keys(owners: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Keys of pairs that keep their owners' upper halves, by which all of an owner's can be found."""
+    keys = np.empty(owners.size, np.uint64)
+    for i, (owner, value) in enumerate(zip(owners.flat, values.flat)):  # noqa: B905 (numba's zip has no `strict`)
+        key = pair_keys(owner, value)
+        keys[i] = (owner & _OWNER) | (key & ~_OWNER) if key else key
+    return keys.reshape(owners.shape)
+
+
+def is_owned(keys: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    return np.isin(keys & _OWNER, owners & _OWNER)
 
 
 def draws(keys: np.ndarray, salt: int) -> np.ndarray:

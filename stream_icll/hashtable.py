@@ -98,9 +98,9 @@ class HashTable:
         self._reindex(compact([self._keys, self.values], rows))
 
     def evict(self, limit: int) -> None:
-        """Once over the limit, drop the longest idle rows: a tenth of it, so that this happens rarely."""
+        """Once over the limit, drop the longest idle rows: a fifth of it, so that this happens rarely."""
         if self.size > limit:
-            dropped = self.size - limit * 9 // 10
+            dropped = self.size - limit * 4 // 5
             by_idleness = np.argpartition(self.values[: self.size, LAST_SEEN], dropped)
             self.keep(np.sort(by_idleness[dropped:]))
 

@@ -148,10 +148,11 @@ class Processor:
             if len(batch.transactions) or len(batch.labels) or batch.required_roles or self._has_due(batch):
                 # 2. Score, decide and learn. What this changes in the state is held back.
                 step = self.detector.step(
-                    batch.transactions, batch.labels, batch.witness, batch.others_watermark
+                    batch.transactions, batch.labels, batch.witness, batch.others_watermark, batch.cell
                 )
                 step.entry.roles = {**batch.required_roles, **self._feature_roles(step.entry.transactions)}
-                reasons = self._explain(step, batch)
+                reasons = step.reasons
+                self._show_alerts(step, batch)
 
                 # 3. Send.
                 sink.send_scores(step.answers, reasons)
@@ -205,7 +206,7 @@ class Processor:
         detector = self.detector
         return {
             "threshold": detector.policy.threshold(),
-            "entities": detector.featurizer.histories.table.size,
+            "entities": detector.featurizer.entities.histories.table.size,
             "frozen": detector.frozen,
             "warming_up": detector.model.warming_up,
         }
@@ -243,11 +244,11 @@ class Processor:
             incidents += self._observe(entry)
         return incidents
 
-    def _explain(self, step: Step, batch: Batch) -> Reasons:
-        """The reasons for a step's alerts. The monitor gets the latest of them, to show."""
-        reasons = self.detector.explain(step, batch.cell) if batch.cell else {}
+    def _show_alerts(self, step: Step, batch: Batch) -> None:
+        """Give the monitor the latest of a step's alerts."""
+        reasons = step.reasons
         if not reasons:
-            return reasons
+            return
         answers = step.answers
         new_alerts = np.intersect1d(list(reasons), step.new_rows)[-MOST_ALERTS:]
         self.monitor.note_alerts(
@@ -265,7 +266,6 @@ class Processor:
                 for row in new_alerts.tolist()
             ]
         )
-        return reasons
 
     def _observe(self, entry: JournalEntry) -> list[Incident]:
         """Show the monitor what a step did. Returns the incidents that began or ended."""

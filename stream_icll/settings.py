@@ -139,7 +139,9 @@ class Roles(Settings):
     fraud_value: str | None = setting(None, "The label value that means fraud.", "VALUE")
     amount: str | None = setting(None, "The money at stake.", "COL")
     id: str | None = setting(None, "What identifies a transaction.", "COL")
-    entity: tuple[str, ...] = setting((), "A card, merchant or device to keep a history of.", "COL")
+    entity: tuple[str, ...] = setting(
+        (), "A card, merchant or device to keep a history of; card+zip for two as one.", "COL"
+    )
     ignore: tuple[str, ...] = setting((), "A column that must not become a feature.", "COL")
     segment: tuple[str, ...] = setting(
         (), "A column whose values are no secret, and may be stored and shown.", "COL"
@@ -159,6 +161,11 @@ class Roles(Settings):
             raise ValueError(
                 f"alias renames {new!r}, which is a name in use; write NEW=OLD, and give roles by OLD"
             )
+
+    @property
+    def entity_columns(self) -> set[str]:
+        """With the parts of those that are composite."""
+        return {*self.entity, *(part for name in self.entity for part in name.split("+"))}
 
     @property
     def aliases(self) -> dict[str, str]:

@@ -374,6 +374,7 @@ class Simulation:
             store.follow()
             found = store.find(hash_ids(self.transactions), -np.inf)
         assert len(set(found.key.tolist())) == len(found), "a transaction is stored twice"
+        self.clean = np.count_nonzero(found.outcomes.is_clean)
         return dict(zip(found.key.tolist(), map(Status, found.outcomes.status.tolist()), strict=True))
 
     def check(self, settled):
@@ -403,10 +404,10 @@ class Simulation:
     def check_memory(self, statuses):
         """What is in memory has had each change of status once."""
         processor = self.service.processor
-        histories = processor.detector.featurizer.histories
+        histories = processor.detector.featurizer.entities.histories
         merchants = processor.encoder.entity("merchant", pa.array([f"m{at}" for at in range(10)]))
         cleans = histories.table.records["clean_labels"][histories.table.find(merchants)].sum()
-        assert cleans == statuses[Status.LEGITIMATE] + statuses[Status.MATURED]
+        assert cleans == self.clean >= statuses[Status.LEGITIMATE] + statuses[Status.MATURED]
         assert np.isin(histories.fraud_log.entities, merchants).sum() == statuses[Status.FRAUD]
         assert processor.monitor.snapshot().cohorts.frauds.sum() == statuses[Status.FRAUD]
         self.events["full checks"] += 1

@@ -112,7 +112,7 @@ def remembered(where):
         processor = recovered(storage, Roles())
     frauds = int(processor.monitor.snapshot().cohorts.frauds.sum())
     # Each is counted for a card and for a merchant.
-    legitimate = int(processor.detector.featurizer.histories.table.records["cleans"].sum()) // 2
+    legitimate = int(processor.detector.featurizer.entities.histories.table.records["cleans"].sum()) // 2
     return processor.detector.model.rows, frauds + legitimate, frauds
 
 

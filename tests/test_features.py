@@ -1,10 +1,13 @@
+import re
+
 import numpy as np
 import pytest
 
 from stream_icll.decisions.wording import describe
 from stream_icll.durations import DAY
-from stream_icll.features.featurizer import Feature
+from stream_icll.features.entities import EntityFeatures
 from stream_icll.features.histories import FEATURES, EntityLabels, Histories
+from stream_icll.features.listing import Feature
 from stream_icll.hashtable import HashTable
 
 
@@ -26,8 +29,8 @@ def labels(*rows):
 
 def features(days, amounts, *told):
     entities = np.ones((len(days), 1), np.uint64)
-    found = Histories(100).advance(
-        entities, np.array(days, float) * DAY, np.array(amounts, float), labels(*told)
+    found, _ = Histories(100).advance(
+        entities, entities[:, :0], np.array(days, float) * DAY, np.array(amounts, float), labels(*told)
     )
     return dict(zip(FEATURES, found[:, 0].T.tolist(), strict=True))
 
@@ -61,7 +64,8 @@ def told_of(days, amounts, changes):
     told.amount = np.array(amounts, float)[at]
     histories = Histories(100)
     time = np.array([*days, days[-1] + 1], float) * DAY
-    found = histories.advance(np.ones((len(time), 1), np.uint64), time, np.array([*amounts, 10.0]), told)
+    entities = np.ones((len(time), 1), np.uint64)
+    found, _ = histories.advance(entities, entities[:, :0], time, np.array([*amounts, 10.0]), told)
     return dict(zip(FEATURES, found[-1, 0].tolist(), strict=True))
 
 
@@ -116,7 +120,13 @@ def test_a_table_is_a_dict_that_forgets_the_longest_idle(seed):
         assert times[rows < 0].max(initial=0) <= times[rows >= 0].min()
 
 
-@pytest.mark.parametrize("value", [0.0, 2.5, np.inf, np.nan])
-def test_every_history_feature_has_words(value):
-    texts = [describe(Feature("history", "card", aspect), value) for aspect in FEATURES]
-    assert all(text.startswith("this card ") and "nan" not in text for text in texts)
+@pytest.mark.parametrize("value", [0.0, 1e-6, 0.04, 0.3, 1.0, 2.5, np.nan])
+def test_every_feature_of_an_entity_has_sensible_words(value):
+    listed = EntityFeatures(["card", "shop"], "amount", 100).locate([Feature("category", "country", "share")])
+    texts = [describe(feature, value) for feature in listed]
+    assert len(listed) > 90 and all(text.startswith("this ") for text in texts)
+    assert [
+        text
+        for text in texts
+        if re.search(r"\bnan\b|about 0 |\b0\.0 (times|standard)|about 1 payments", text)
+    ] == []

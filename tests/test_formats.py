@@ -21,7 +21,7 @@ from sklearn.metrics import average_precision_score
 
 from stream_icll.durations import DAY
 from stream_icll.features import histories
-from stream_icll.features.featurizer import Feature
+from stream_icll.features.listing import Feature
 from stream_icll.hashing import hash_ids
 from stream_icll.settings import StateSettings
 from stream_icll.state import format2, formats, versions
@@ -66,7 +66,7 @@ def held(service):
     return {
         "transactions": detector.model.rows,
         "version": detector.model.version,
-        "entities": detector.featurizer.histories.table.size,
+        "entities": detector.featurizer.entities.histories.table.size,
         "window": len(detector.model.window.rows),
         "cohort_rows": cohorts.rows.tolist(),
         "cohort_frauds": cohorts.frauds.tolist(),

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit, logit
 from sklearn.metrics import average_precision_score
 
-from stream_icll.features.featurizer import Feature
+from stream_icll.features.listing import Feature
 from stream_icll.icll.bins import find_edges
 from stream_icll.icll.layers import Layers
 from stream_icll.icll.learners import make_learner

@@ -104,11 +104,12 @@ def test_a_redelivery_gets_its_stored_score_and_a_reused_id_a_new_one(state, pay
         sent = streams.transactions(payments[:8_000])
         first = service.feed(sent, streams.labels(payments[:8_000]))
         alert = next(i for i in range(4_000, 8_000) if first[i]["alert"])
+        service.feed(streams.transactions(payments[8_000:10_000]), streams.labels(payments[8_000:10_000]))
         reordered = dict(reversed(sent[alert].items()))
         again, reused, twice = service.feed([reordered, *[sent[alert] | {"amount": 77.0}] * 2])
-    assert again | {"reasons": 0} == first[alert] | {"reasons": 0} and len(again["reasons"]) == 3
+    assert again == first[alert] and len(again["reasons"]) == 3
     assert reused["score"] != again["score"] and twice == reused
-    assert [service.counts[name] for name in ("transactions", "redelivered", "reused_ids")] == [8_001, 2, 1]
+    assert [service.counts[name] for name in ("transactions", "redelivered", "reused_ids")] == [10_001, 2, 1]
 
 
 @pytest.mark.parametrize("says", [0, 1])
@@ -124,6 +125,16 @@ def test_labels_move_the_next_score_without_a_refresh(tmp_path, payments, says):
         (after,) = service.feed([odd | {"id": "next", "time": odd["time"] + 1}])
     assert after["model_version"] == before["model_version"]
     assert (after["score"] / before["score"]) ** (1 if says else -1) > 1.1
+
+
+def test_silent_rows_show_a_merchant_to_be_clean_again_long_before_they_mature(tmp_path, payments):
+    def clean_runs(only_fraud):
+        _, run = streams.backtest(payments, tmp_path, only_fraud=only_fraud)
+        table = run.processor.detector.featurizer.entities.histories.table
+        return table.records["clean_labels"][: table.size].sum(), run.counts["matured"]
+
+    (alone, matured), (full, _) = clean_runs(True), clean_runs(False)
+    assert (alone, matured) == (pytest.approx(full, rel=0.02), 0)
 
 
 DECLINED = {"outcome": "declined"}

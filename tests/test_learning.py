@@ -9,6 +9,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from stream_icll.decisions.blocking import Blocker
 from stream_icll.decisions.policy import Policy
+from stream_icll.decisions.wording import topic
 from stream_icll.durations import DAY
 from stream_icll.model import model
 from stream_icll.model.delays import Delays
@@ -16,7 +17,7 @@ from stream_icll.model.examples import Scores
 from stream_icll.offline.metrics import ranking_metrics
 from stream_icll.settings import AlertSettings, Roles, StateSettings
 from stream_icll.simulator import ROLES, START
-from tests.streams import backtest
+from tests.streams import InProcess, backtest, labels, transactions
 
 BARE = Roles(time=("time",), time_unit="s", label="fraud")
 
@@ -139,7 +140,7 @@ def test_the_window_and_the_histories_are_bounded(payments, tmp_path):
     scored, run = backtest(rows, tmp_path, roles, window=1_000, max_entities=limit)
     detector = run.processor.detector
     assert len(detector.model.window.rows) <= 1_000
-    assert limit / 2 < detector.featurizer.histories.table.size <= limit < 2 * len(rows)
+    assert limit / 2 < detector.featurizer.entities.histories.table.size <= limit < 2 * len(rows)
     assert limit < detector.featurizer.categories.table.size <= 2 * limit
     assert later(scored).score.sum() == pytest.approx(later(scored).fraud.sum(), rel=0.25)
 
@@ -155,6 +156,16 @@ def test_a_contribution_is_what_a_typical_value_would_take_off(payments, tmp_pat
         before, after = (layers.odds(each, rows.amount).margin for each in (rows.features, altered))
         assert contributions[:, at] == pytest.approx(before - after, abs=1e-6)
     assert contributions.max() > 0.1
+
+
+def test_no_two_reasons_are_on_one_topic(payments, tmp_path):
+    with InProcess(StateSettings(state_dir=tmp_path)).running() as service:
+        scores = service.feed(transactions(payments[:8_000]), labels(payments[:8_000]))
+    topics = {feature.name: topic(feature) for feature in service.detector.featurizer.features}
+    assert topics["card.ratio"] == topics["card.deviation"] != topics["card.count_day"]
+    assert {
+        len({topics[each["feature"]] for each in score["reasons"]}) for score in scores if score["alert"]
+    } == {3}
 
 
 def test_a_failed_refresh_leaves_the_old_model_serving(payments, tmp_path, monkeypatch):
@@ -201,6 +212,6 @@ def test_the_cost_policy_alerts_on_refunds_and_goes_by_the_score_without_an_amou
     settings = AlertSettings(policy="cost")
     policy = Policy(settings, Blocker(settings, None, 0))
     score = np.array([0.9, 0.9, 0.01, 0.01])
-    scores = Scores(score, score, score, score, np.zeros(4), np.zeros(4, bool))
+    scores = Scores(score, score, score, score, score, np.zeros(4), np.zeros(4, bool))
     decisions = policy.decide(np.arange(4, dtype=np.uint64), scores, np.array([-50, np.nan, -50, np.nan]))
     assert decisions.alert.tolist() == [True, True, False, False]

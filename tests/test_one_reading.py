@@ -141,8 +141,15 @@ def check_every_way_in(row, neighbour, copies):
     for write in (write_csv, write_json_lines, write_parquet):
         assert by_file(write, rows) == expected, write.__name__
     expected["numbers"].pop("amount", None)
+    if "x.days_ago" in expected["numbers"]:
+        return  # the library has no time to count it from
+    categories = {
+        name: key
+        for name, key in expected["categories"].items()
+        if not name.endswith((".domain", ".network"))
+    }
     for as_frame in (False, True):
-        assert by_library(rows, as_frame=as_frame) == (expected["numbers"], expected["categories"])
+        assert by_library(rows, as_frame=as_frame) == (expected["numbers"], categories)
 
 
 def padded(texts):

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 
 from stream_icll.errors import UserError
-from stream_icll.features.featurizer import pair_keys
+from stream_icll.hashing import pair_keys
 from stream_icll.settings import StateSettings
 from stream_icll.state import checkpointer, versions
 from stream_icll.state.hash_key import agree_key
@@ -157,7 +157,7 @@ def test_forget_erases_an_entity_beside_a_running_service(state, payments, monke
             traffic = thread.submit(service.live, streams.transactions(others), streams.labels(others))
             assert json.loads(command("forget", "--entity", f"card={card}", "--json", state=state))["history"]
             traffic.result()
-        service.until(lambda: service.detector.featurizer.histories.table.find(hashed[:1])[0] < 0)
+        service.until(lambda: service.detector.featurizer.entities.histories.table.find(hashed[:1])[0] < 0)
         service.feed(labels=[{"id": own.id.iloc[-1], "label": 1}])
     stored = stored_bytes(state)
     assert not [trace for trace in traces if trace.tobytes() in stored]
@@ -167,7 +167,10 @@ def test_forget_erases_an_entity_beside_a_running_service(state, payments, monke
         versions.roll_back(storage, versions.kept_versions(storage)[0].version)
         detector = streams.recovered(storage).detector
     assert detector.model.rows == len(rows) + len(others)
-    assert detector.featurizer.histories.table.size == len({*rows.card, *rows.merchant, *others.card}) - 1
+    assert (
+        detector.featurizer.entities.histories.table.size
+        == len({*rows.card, *rows.merchant, *others.card}) - 1
+    )
 
 
 @pytest.mark.parametrize("subject", ["4929000000001234", "pan=4929000000001234", "card="])

@@ -42,7 +42,7 @@ def train(state, rows, **options):
 def memory(service):
     """What has been learned, in a form that can be compared."""
     detector, window = service.detector, service.detector.model.window.rows
-    histories = detector.featurizer.histories.table.state()
+    histories = detector.featurizer.entities.histories.table.state()
     order = np.argsort(histories["keys"])
     return histories["values"][order].tolist(), sorted(window.key[window.status == 1]), detector.model.rows
 
@@ -193,7 +193,8 @@ def test_a_rollback_takes_bad_labels_out_of_a_running_service(state, payments, t
         probe = streams.transactions(payments[9_000:9_500])
         assert np.mean([score["score"] for score in service.feed(probe)]) < 0.04
         assert (
-            service.detector.featurizer.histories.table.records["frauds_long"].sum() <= 2 * good.fraud.sum()
+            service.detector.featurizer.entities.histories.table.records["frauds_long"].sum()
+            <= 2 * good.fraud.sum()
         )
 
         service.feed(labels=streams.labels(payments[:9_000], delay=0))

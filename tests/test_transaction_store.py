@@ -12,7 +12,7 @@ from stream_icll.engine.clock import Witness
 from stream_icll.engine.detector import Detector
 from stream_icll.engine.memory_store import MemoryTransactionStore
 from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
-from stream_icll.features.featurizer import Feature
+from stream_icll.features.listing import Feature
 from stream_icll.hashing import hash_ids
 from stream_icll.schema.encoder import Encoder
 from stream_icll.schema.labels import Labels, Source, Status
@@ -83,7 +83,9 @@ def rows(ids, time, width=3, seed=0):
         "key": hash_ids(ids),
         "time": np.zeros(count) + time,
     }
-    details = Details(rng.integers(99, size=(count, 2)).astype("u8"), rng.random((count, width), "f4"))
+    details = Details(
+        rng.integers(99, size=(count, 2)).astype("u8"), rng.random((count, width), "f4"), np.full(count, None)
+    )
     return ScoredTransactions.from_flat(columns), details
 
 
@@ -118,7 +120,7 @@ def test_details_from_before_a_new_feature_are_padded(keeper):
 
 
 def test_an_outcome_is_kept_and_ends_the_waiting(keeper):
-    reviewed = Outcomes(np.int8([Status.FRAUD]), np.array([9.0]), np.int8([Source.REVIEW]))
+    reviewed = Outcomes(np.int8([Status.FRAUD]), np.array([9.0]), np.int8([Source.REVIEW]), np.zeros(1, bool))
     with keeper.step() as store:
         store.add(*rows(["a", "b", "late", "c"], np.array([1, 2, 0, 7])))
     with keeper.step() as store:

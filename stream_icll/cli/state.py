@@ -96,12 +96,16 @@ def forget(subjects: tuple[str, ...], as_json: bool, state: StateSettings) -> No
         hashes = []
         for subject in subjects:
             name, _, value = subject.partition("=")
-            hashes += encoder.entity(name, pa.array([value])).tolist()
+            values = value.split("+") if "+" in name else [value]
+            columns = {part: pa.array([each]) for part, each in zip(name.split("+"), values, strict=False)}
+            hashes += encoder.composite(name, columns, 1).tolist()
             # What was given is not repeated, since it may be a card number.
             if name not in entities or not hashes[-1]:
                 known = ", ".join(entities) or "none"
                 raise UserError(f"Write --entity COL=VALUE, with one of this state's entities: {known}")
-        erasure = Erasure(storage, np.array(hashes, np.uint64))
+        names = {subject.partition("=")[0] for subject in subjects}
+        composites = [at for at, name in enumerate(entities) if "+" in name and names & {*name.split("+")}]
+        erasure = Erasure(storage, np.array(hashes, np.uint64), composites)
         erasure.run()
     if as_json:
         print_json({"transactions": erasure.transactions, "history": erasure.had_history})

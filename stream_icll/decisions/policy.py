@@ -86,12 +86,15 @@ class Policy:
             measure = np.where(np.isnan(amount), by_score, scores.score * np.abs(amount))
         elif self.settings.policy == "budget":
             measure = _untied(key, scores.score)
-        alert = (measure >= self.threshold(len(key))) & ~scores.warming_up
-        return Decisions(*self.blocker.act(key, scores.score, alert))
+        alert = measure >= self.threshold(len(key))
+        # A budget needs only a ranking, which there is from the start. It is too rough to block by.
+        if self.settings.policy != "budget":
+            alert &= ~scores.warming_up
+        return Decisions(*self.blocker.act(key, np.where(scores.warming_up, -np.inf, scores.score), alert))
 
     def record(self, key: np.ndarray, scores: Scores, decisions: Decisions) -> None:
-        """Follow the traffic that could have alerted, whichever worker decided on it."""
-        if self.settings.policy == "budget" and not scores.warming_up.all():
+        """Follow the traffic, whichever worker decided on it."""
+        if self.settings.policy == "budget":
             budget = self.settings.budget
             kept = int(min(BUDGET_ALERTS / budget, BUDGET_ROWS))
             self._recent = np.append(self._recent, _untied(key, scores.score))[-kept:]

@@ -1,14 +1,13 @@
-"""Why a transaction alerted: the features that would lower its score most if they were a legitimate row's."""
+"""Why a transaction alerted: the features that do most to raise its score, each on another topic."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypedDict
 
 import numpy as np
 
-from stream_icll.decisions.wording import describe, describe_code
-from stream_icll.features.featurizer import Feature
-from stream_icll.icll.layers import Layers
+from stream_icll.decisions.wording import describe, describe_code, topic
+from stream_icll.features.listing import Feature
 
 REASONS = 3  # an analyst reads no more
 
@@ -24,38 +23,42 @@ class Reason(TypedDict):
     text: str
 
 
-def explain(
-    layers: Layers,
-    names: Sequence[Feature],
-    features: np.ndarray,
-    amount: np.ndarray,
-    cell: CellLookup,
-    segments: Collection[str],
-) -> list[list[Reason]]:
-    """The reasons for each row, the weightiest first. Of categories, only `segments` are named by value."""
-    top = np.argsort(-layers.contributions(features, amount), axis=1, kind="stable")[:, :REASONS]
-    values = np.take_along_axis(features, top, axis=1)
+class Explainer:
+    """Puts reasons into words, for one list of features. Of categories, only `segments` are named by value."""
 
-    # Their numbers may be codes, such as postcodes or accounts.
-    private = {feature.subject for feature in names if feature.kind == "category"}.difference(segments)
+    def __init__(self, names: Sequence[Feature], segments: Collection[str]) -> None:
+        self.names = names
+        self._segments = segments
+        self._topics = list(map(topic, names))
+        # Their numbers may be codes, such as postcodes or accounts.
+        self._private = {each.subject for each in names if each.kind == "category"}.difference(segments)
 
-    def reason(row: int, at: int, value: float) -> Reason:
-        feature = names[at]
-        if feature.kind == "number" and feature.subject in private and not math.isnan(value):
-            return {
-                "feature": feature.name,
-                "value": None,
-                "text": describe_code(feature, value, layers.typical[at]),
-            }
-        is_shown = feature.kind == "category" and feature.subject in segments
-        text = describe(feature, value, cell(row, feature.subject) if is_shown else None)
+    def explain(
+        self, features: np.ndarray, contributions: np.ndarray, typical: np.ndarray, cell: CellLookup
+    ) -> list[list[Reason]]:
+        """The reasons for each row, the weightiest first."""
+        rankings = np.argsort(-contributions, axis=1, kind="stable")
+        return [
+            [self._reason(at, float(features[row, at]), typical, row, cell) for at in self._distinct(ranking)]
+            for row, ranking in enumerate(rankings.tolist())
+        ]
+
+    def _distinct(self, ranking: Iterable[int]) -> Iterable[int]:
+        first_of_topic: dict[tuple[str, str], int] = {}
+        for at in ranking:
+            first_of_topic.setdefault(self._topics[at], at)
+            if len(first_of_topic) == REASONS:
+                break
+        return first_of_topic.values()
+
+    def _reason(self, at: int, value: float, typical: np.ndarray, row: int, cell: CellLookup) -> Reason:
+        feature = self.names[at]
+        if feature.kind == "number" and feature.subject in self._private and not math.isnan(value):
+            text = describe_code(feature, value, typical[at] if at < len(typical) else math.nan)
+            return {"feature": feature.name, "value": None, "text": text}
+        is_shown = feature.kind == "category" and feature.subject in self._segments
         return {
             "feature": feature.name,
             "value": float(f"{value:.7g}") if math.isfinite(value) else None,
-            "text": text,
+            "text": describe(feature, value, cell(row, feature.subject) if is_shown else None),
         }
-
-    return [
-        [reason(row, at, value) for at, value in zip(*picked, strict=True)]
-        for row, picked in enumerate(zip(top.tolist(), values.tolist(), strict=True))
-    ]

@@ -9,10 +9,10 @@ import numpy as np
 from stream_icll.columns import widen
 from stream_icll.decisions.blocking import Blocker
 from stream_icll.decisions.policy import Policy
-from stream_icll.decisions.reasons import CellLookup, Reason, explain
+from stream_icll.decisions.reasons import CellLookup, Explainer, Reason
 from stream_icll.engine.clock import Clock, Witness
 from stream_icll.engine.journal_entry import InputSample, JournalEntry
-from stream_icll.engine.labelling import Labeller
+from stream_icll.engine.labelling import Labeller, Silence
 from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
 from stream_icll.engine.transaction_store import TransactionStore
 from stream_icll.features.admission import has_stopped
@@ -20,6 +20,7 @@ from stream_icll.features.featurizer import Featurizer
 from stream_icll.hashing import draws
 from stream_icll.hashtable import NO_ROW, locate
 from stream_icll.model.model import Model
+from stream_icll.model.selection import last_is_open
 from stream_icll.schema.actions import Action
 from stream_icll.schema.encoder import Encoder, Transactions
 from stream_icll.schema.labels import Labels, Status
@@ -29,6 +30,8 @@ from stream_icll.settings import AlertSettings, ModelSettings
 # In transactions. A step has a fixed cost, which fewer than the first do not repay and more than the second hide.
 SMALLEST_BATCH = 32
 LARGEST_BATCH = 4_096
+
+QUIET_SHARE = 0.9  # of frauds that are reported by the age at which a silent transaction is quiet
 
 SAMPLED_INPUTS = 1 / 8  # share of the rows; it shows a shift soon enough, and keeps the journal small
 _INPUTS = 8  # salt of that draw
@@ -41,6 +44,7 @@ class Step:
     answers: ScoredTransactions  # one for each row; for a redelivered one, what it was given the first time
     new_rows: np.ndarray  # the rows that were not redelivered
     features: np.ndarray  # of those
+    reasons: dict[int, list[Reason]]  # for the alerts, by row
     entry: JournalEntry
     counts: Counter[str]
 
@@ -57,9 +61,10 @@ class Detector:
         self._newly_listed: set[str] = set()  # since columns were last looked at, so perhaps not sampled yet
         self.clock = Clock()
         self.featurizer = Featurizer(
-            encoder.roles.entity if settings.histories else (), settings.max_entities
+            encoder.roles.entity if settings.histories else (), encoder.roles.amount, settings.max_entities
         )
         self.model = Model(settings)
+        self._explainer = Explainer([], ())
         self.policy = Policy(alerts, Blocker(alerts, encoder, settings.seed))
         self.frozen = False  # labels wait, and nothing is refreshed
 
@@ -71,11 +76,12 @@ class Detector:
         what a young model has seen.
         """
         seen = self.model.rows
-        span = self.model.window.reporting.delays.quantile(0.25) / 4
-        if self.model.schedule.excess > 0.5:  # something new may be beginning
-            span /= 4
-        within_span = int(np.count_nonzero(times[: min(LARGEST_BATCH, seen // 16)] <= times[0] + span))
         least = min(max(SMALLEST_BATCH, seen // 500), LARGEST_BATCH // 4)
+        span = self.model.window.reporting.delays.quantile(0.25) / 4
+        if self.model.schedule.is_wary:
+            span /= 8
+            least = max(SMALLEST_BATCH, least // 4)
+        within_span = int(np.count_nonzero(times[: min(LARGEST_BATCH, seen // 16)] <= times[0] + span))
         size = min(max(least, within_span), len(times))
         return int(min(size, self.model.rows_until_swap()) if catching_up else size)
 
@@ -88,13 +94,38 @@ class Detector:
         heard = self.model.window.reporting.complete_until(self.labels_until(watermark))
         return self.clock.older_than(self.settings.maturity, at=heard)
 
+    def _silence(self, watermark: float) -> Silence:
+        reporting = self.model.window.reporting
+        until = self.labels_until(watermark)
+        heard = reporting.complete_until(until)
+        is_steady = heard == reporting.heard_until(until) and not last_is_open(reporting.outages)
+        # On a feed of full labels, nearly every row that a step finds overdue gets its label in that step.
+        lacks_clean_labels = 10 * self.model.fraud_labels > self.model.labels
+        return Silence(
+            mature_before=self.mature_before(watermark),
+            quiet_age=float(reporting.delays.quantile(QUIET_SHARE)),
+            heard=heard,
+            is_read_ahead=is_steady and lacks_clean_labels,
+            unconfirmed=self.model.window.unconfirmed,
+        )
+
     @property
     def expiry(self) -> float:
         """Transactions from before this time are past their retention."""
         return self.clock.passed - self.settings.retention
 
-    def step(self, batch: Transactions, labels: Labels, witness: Witness, watermark: float = np.inf) -> Step:
-        """Score a batch, each row knowing only the labels that are strictly earlier, and none from `watermark` on."""
+    def step(
+        self,
+        batch: Transactions,
+        labels: Labels,
+        witness: Witness,
+        watermark: float = np.inf,
+        cell: CellLookup | None = None,
+    ) -> Step:
+        """Score a batch, each row knowing only the labels that are strictly earlier, and none from `watermark` on.
+
+        Without `cell`, alerts get no reasons.
+        """
         counts: Counter[str] = Counter()
 
         # 1. Set the redelivered rows aside.
@@ -119,13 +150,7 @@ class Detector:
 
         # 3. Join the labels that are due to their transactions.
         labeller = Labeller(self.store, self.settings, clock_before, self.clock, counts)
-        applied = labeller.apply(
-            labels,
-            self.labels_until(watermark),
-            self.mature_before(watermark),
-            time,
-            self.model.window.unconfirmed,
-        )
+        applied = labeller.apply(labels, self.labels_until(watermark), time, self._silence(watermark))
         earlier_labels, later_labels = applied.for_model().split(len(new))
 
         # 4. Compute the features.
@@ -138,7 +163,7 @@ class Detector:
         self.model.learn_before(earlier_labels, time, applied.until)
         scores = self.model.assess(features, new.amount)
 
-        # 6. Decide: allow, review or block.
+        # 6. Decide: allow, review or block; and say why.
         decisions = self.policy.decide(new.key, scores, new.amount)
         self.policy.record(new.key, scores, decisions)
         scored = ScoredTransactions(
@@ -159,18 +184,23 @@ class Detector:
             transactions=len(scored), alerts=reviewed + blocked + held_out, blocked=blocked, held_out=held_out
         )
 
+        details = Details(categories, features, np.full(len(new), None))
+        if cell:
+            self._explain(scored, details, lambda row, column: cell(new_rows[row], column))
+
         # 7. Learn from the batch, and from the labels that came during it.
         examples = self.model.window.sample(scored.as_examples(features))
         self.model.learn_after(later_labels, len(scored), examples, applied.until)
 
         # 8. Keep the transactions until their labels come.
-        self.store.add(scored, Details(categories, features))
+        self.store.add(scored, details)
         counts["labels_unknown"] += self.store.prune(self.expiry, self.clock.now)
 
         inputs = self._sample_inputs(scored, features)
         entry = JournalEntry(copy(self.clock), scored, categories, examples, inputs, applied, strays)
         answers = scored if new is batch else _answers(batch, stored, scored)
-        return Step(answers, new_rows, features, entry, counts)
+        reasons = self._reasons_of(answers, scored, details, cell) if cell else {}
+        return Step(answers, new_rows, features, reasons, entry, counts)
 
     def apply(self, entry: JournalEntry) -> None:
         """Learn what a step taught in an earlier life of this process, or in another worker."""
@@ -213,7 +243,7 @@ class Detector:
         present: dict[str, np.ndarray] = {}
         for name, at in zip(self.featurizer.input_names, self.featurizer.inputs_at, strict=True):
             present[name] = present.get(name, False) | ~np.isnan(features[:, at])
-        exempt = {self._roles.amount, *self._newly_listed}
+        exempt = {self._roles.amount, *self._roles.entity, *self._newly_listed}
         self._newly_listed = set()
         weight = 1 / rows.inclusion_probability
         return {
@@ -222,31 +252,42 @@ class Detector:
             if has_stopped(present[name], rows.time, weight, self.clock.now)
         }
 
-    def explain(self, step: Step, cell: CellLookup) -> dict[int, list[Reason]]:
-        """The reasons for a step's alerts, by row of its batch."""
-        rows = np.flatnonzero(step.answers.decisions.alert)
-        if not len(rows) or not self.model.fit:
-            return {}
-        reasons = explain(
-            self.model.fit.layers,
-            self.featurizer.features,
-            self._features_of(step, rows),
-            step.answers.amount[rows],
-            lambda alert, column: cell(rows[alert], column),
-            self._roles.segment,
+    def _explain(self, transactions: ScoredTransactions, details: Details, cell: CellLookup) -> None:
+        """Give reasons to the alerts that have none."""
+        rows = [
+            row
+            for row in np.flatnonzero(transactions.decisions.alert).tolist()
+            if details.reasons[row] is None
+        ]
+        if not rows:
+            return
+        if self._explainer.names is not self.featurizer.features:
+            self._explainer = Explainer(self.featurizer.features, self._roles.segment)
+        features = widen(details.features[rows], len(self.featurizer.features))
+        contributions = self.model.contributions(features, transactions.amount[rows])
+        typical = self.model.fit.layers.typical if self.model.fit else np.empty(0)
+        found = self._explainer.explain(
+            features, contributions, typical, lambda at, column: cell(rows[at], column)
         )
-        return dict(zip(rows.tolist(), reasons, strict=True))
+        for row, reasons in zip(rows, found, strict=True):
+            details.reasons[row] = reasons
 
-    def _features_of(self, step: Step, rows: np.ndarray) -> np.ndarray:
-        """What these rows of a step's batch were scored with."""
-        at = locate(step.answers.digest[rows], step.entry.transactions.digest)
-        redelivered = at == NO_ROW
-        features = np.empty((len(rows), len(self.featurizer.features)), np.float32)
-        features[~redelivered] = step.features[at[~redelivered]]
-        if redelivered.any():
-            details = self.store.details(step.answers[rows[redelivered]])
-            features[redelivered] = widen(details.features, features.shape[1])
-        return features
+    def _reasons_of(
+        self, answers: ScoredTransactions, scored: ScoredTransactions, details: Details, cell: CellLookup
+    ) -> dict[int, list[Reason]]:
+        """A redelivered alert has those that were stored with it, unless it is from a warm start that gave none."""
+        rows = np.flatnonzero(answers.decisions.alert)
+        if not len(rows):
+            return {}
+        at = locate(answers.digest[rows], scored.digest)
+        reasons = np.full(len(rows), None)
+        reasons[at != NO_ROW] = details.reasons[at[at != NO_ROW]]
+        redelivered = rows[at == NO_ROW]
+        if len(redelivered):
+            stored = self.store.details(answers[redelivered])
+            self._explain(answers[redelivered], stored, lambda row, column: cell(redelivered[row], column))
+            reasons[at == NO_ROW] = stored.reasons
+        return dict(zip(rows.tolist(), reasons.tolist(), strict=True))
 
     def _sample_inputs(self, scored: ScoredTransactions, features: np.ndarray) -> InputSample:
         drawn = np.flatnonzero(draws(scored.key, _INPUTS) < SAMPLED_INPUTS)

@@ -47,7 +47,7 @@ class AppliedLabels:
         return EntityLabels(
             first_row=self.changes.first_row,
             fraud=self._change_in(Status.FRAUD),
-            clean=self._change_in(Status.LEGITIMATE) + self._change_in(Status.MATURED),
+            clean=transactions.outcomes.is_clean.view(np.int8) - self.changes.previous.is_clean,
             time=transactions.active_time,
             amount=transactions.amount,
             deviation=transactions.deviation,
@@ -66,9 +66,9 @@ class AppliedLabels:
             self.changes.previous.status == status.value
         )
 
-    def only_maturities(self) -> Self:
+    def only_silence(self) -> Self:
         """Had the label feed been silent."""
-        changes = self.changes[self.changes.status == Status.MATURED]
+        changes = self.changes[self.changes.is_by_silence]
         return replace(
             self, changes=changes, frauds=self.frauds[:0], fraud_categories=self.fraud_categories[:0]
         )
@@ -89,4 +89,4 @@ class JournalEntry:
     is_withdrawn: bool = False  # its labels were rolled back, so it was scored with what was not so
 
     def withdrawn(self) -> Self:
-        return replace(self, labels=self.labels.only_maturities(), is_withdrawn=True)
+        return replace(self, labels=self.labels.only_silence(), is_withdrawn=True)

@@ -1,6 +1,7 @@
 """What each label does to its transaction."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from stream_icll.engine.transaction_store import TransactionStore
 from stream_icll.hashtable import NO_ROW, locate
 from stream_icll.jit import jit
 from stream_icll.model.selection import in_spans
-from stream_icll.schema.labels import Labels, Source, Status
+from stream_icll.schema.labels import Labels, Source, Status, feed_of
 from stream_icll.settings import ModelSettings
 
 # Labels unparked, and transactions matured, so that no step holds the scoring up for long.
@@ -27,6 +28,17 @@ _VOID = Status.VOID.value
 _CHARGEBACK = Source.CHARGEBACK.value
 _REVIEW = Source.REVIEW.value
 _PRESUMED_DECLINED = 100  # what silence says of an alert, while alerts are declined unannounced
+_QUIET = 101  # and of a transaction whose chargeback would nearly surely have come
+
+
+class Silence(NamedTuple):
+    """What can be made of the transactions that have no label."""
+
+    mature_before: float
+    quiet_age: float
+    heard: float  # the chargebacks are complete until then
+    is_read_ahead: bool  # the step's own chargebacks take that further at once
+    unconfirmed: np.ndarray  # periods in which alerts were declined unannounced
 
 
 class Labeller:
@@ -49,23 +61,20 @@ class Labeller:
         self._after = after
         self._counts = counts
 
-    def apply(
-        self,
-        labels: Labels,
-        until: float,
-        mature_before: float,
-        row_times: np.ndarray,
-        unconfirmed: np.ndarray,
-    ) -> AppliedLabels:
-        """Apply all that became known before `until`, in the order in which it did, and park the rest.
-
-        The labels' times are on the stream's clock. `unconfirmed` has the periods in which alerts were declined
-        unannounced.
-        """
+    def apply(self, labels: Labels, until: float, row_times: np.ndarray, silence: Silence) -> AppliedLabels:
+        """Apply all that became known before `until` on the stream's clock, in that order, and park the rest."""
         self._counts["labels"] += len(labels)
         due = self._due(labels, until)
         due, transactions, at = self._join(due)
-        due, transactions, at = self._add_maturities(due, transactions, at, until, mature_before, unconfirmed)
+        for overdue, said in (
+            self._newly_quiet(due, transactions.decisions.alert[at], silence),
+            self._matured(until, silence),
+        ):
+            if len(overdue):
+                others = overdue[locate(overdue.row_id, transactions.row_id) == NO_ROW]
+                transactions = ScoredTransactions.concat([transactions, others])
+                at = np.append(at, locate(overdue.row_id, transactions.row_id))
+                due = Labels.concat([due, said])
         changes = self._resolve(due, transactions, at, row_times) if len(due) else LabelChanges.empty()
 
         frauds = changes.transactions[changes.as_updates().touch_fraud]
@@ -90,28 +99,27 @@ class Labeller:
         self._counts["labels_early"] += int(unmatched.sum())
         return labels[~unmatched], transactions, at[~unmatched]
 
-    def _add_maturities(
-        self,
-        labels: Labels,
-        transactions: ScoredTransactions,
-        at: np.ndarray,
-        until: float,
-        mature_before: float,
-        unconfirmed: np.ndarray,
-    ) -> tuple[Labels, ScoredTransactions, np.ndarray]:
+    def _matured(self, until: float, silence: Silence) -> tuple[ScoredTransactions, Labels]:
         """Silence is taken for a label of its own kind, dated to the moment at which it had lasted long enough."""
-        overdue = self._store.waiting(mature_before, MOST_IN_A_STEP)
-        if not len(overdue):
-            return labels, transactions, at
-        others = overdue[locate(overdue.row_id, transactions.row_id) == NO_ROW]
-        transactions = ScoredTransactions.concat([transactions, others])
-        declined = overdue.decisions.alert & in_spans(overdue.time, unconfirmed)
+        overdue = self._store.waiting(silence.mature_before, MOST_IN_A_STEP)
         matured_at = np.minimum(overdue.time + self._settings.maturity, until)
-        silence = Labels.chargebacks(
+        declined = overdue.decisions.alert & in_spans(overdue.time, silence.unconfirmed)
+        return overdue, Labels.chargebacks(
             overdue.key, matured_at, np.where(declined, _PRESUMED_DECLINED, _MATURED)
         )
-        at = np.append(at, locate(overdue.row_id, transactions.row_id))
-        return Labels.concat([labels, silence]), transactions, at
+
+    def _newly_quiet(
+        self, labels: Labels, alert: np.ndarray, silence: Silence
+    ) -> tuple[ScoredTransactions, Labels]:
+        """Each is dated to the first label that shows the feed to have passed it by. `alert` is by label."""
+        heard = np.array([silence.heard])
+        if silence.is_read_ahead:
+            times = labels.time[feed_of(labels.status, labels.source, alert) == Source.CHARGEBACK]
+            heard = np.append(heard, np.nextafter(np.sort(times[times >= silence.heard]), np.inf))
+        rows = self._store.unquiet(heard[-1] - silence.quiet_age, MOST_IN_A_STEP)
+        quiet_at = heard[np.searchsorted(heard[:-1], rows.time + silence.quiet_age, "right")]
+        declined = rows.decisions.alert & in_spans(rows.time, silence.unconfirmed)
+        return rows, Labels.chargebacks(rows.key, quiet_at, np.where(declined, _PRESUMED_DECLINED, _QUIET))
 
     def _resolve(
         self, labels: Labels, transactions: ScoredTransactions, at: np.ndarray, row_times: np.ndarray
@@ -121,7 +129,7 @@ class Labeller:
         effective = np.where(labels.time < earliest, np.maximum(self._before.now, earliest), labels.time)
         order = np.argsort(effective, kind="stable")
         at = at[order]
-        said = Outcomes(labels.status, labels.time, labels.source)[order]
+        said = Outcomes(labels.status, labels.time, labels.source, np.zeros(len(labels), bool))[order]
 
         outcomes = transactions.outcomes.copy()
         previous = said.copy()
@@ -130,15 +138,19 @@ class Labeller:
         self._count(said.status, previous.status, changed)
 
         after = transactions[at[changed]]
+        is_quiet = said.status == _QUIET
         status = np.where(said.status == _PRESUMED_DECLINED, np.int8(_DECLINED), said.status)
-        after.outcomes = Outcomes(status, effective[order], said.source)[changed]
+        status[is_quiet] = _WAITING
+        after.outcomes = Outcomes(status, effective[order], said.source, is_quiet | previous.is_quiet)[
+            changed
+        ]
         # Rows may be out of order, so a label waits until all that follow are later than it.
         earliest_from_here = np.minimum.accumulate(row_times[::-1])[::-1]
         first_row = np.searchsorted(earliest_from_here, after.outcomes.label_time, "right")
         return LabelChanges(after, previous[changed], first_row.astype(np.int32))
 
     def _count(self, status: np.ndarray, previous: np.ndarray, changed: np.ndarray) -> None:
-        is_label = (status != _MATURED) & (status != _PRESUMED_DECLINED)
+        is_label = (status != _MATURED) & (status < _PRESUMED_DECLINED)
         was_labelled = (previous == _LEGITIMATE) | (previous == _FRAUD) | (previous == _VOID)
         events = {
             "labels_learned": is_label & changed,
@@ -153,8 +165,8 @@ class Labeller:
             self._counts[event] += int(np.count_nonzero(rows))
 
 
-def _arrays(outcomes: Outcomes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return outcomes.status, outcomes.label_time, outcomes.source
+def _arrays(outcomes: Outcomes) -> tuple[np.ndarray, ...]:
+    return outcomes.status, outcomes.label_time, outcomes.source, outcomes.is_quiet
 
 
 @jit
@@ -176,16 +188,21 @@ def _apply_in_order(at: np.ndarray, labels: tuple, outcomes: tuple, previous: tu
 
     Silence only ever settles a waiting transaction.
     """
-    said, said_at, said_by = labels
-    status, label_time, source = outcomes
-    previous_status, previous_time, previous_source = previous
+    said, said_at, said_by, _ = labels
+    status, label_time, source, is_quiet = outcomes
+    previous_status, previous_time, previous_source, was_quiet = previous
     changed = np.zeros(len(at), np.bool_)
     for i, row in enumerate(at):
         previous_status[i] = status[row]
         previous_time[i] = label_time[row]
         previous_source[i] = source[row]
+        was_quiet[i] = is_quiet[row]
         becomes = said[i]
-        if said[i] in (_MATURED, _PRESUMED_DECLINED):
+        if said[i] == _QUIET:
+            changed[i] = status[row] == _WAITING
+            is_quiet[row] |= changed[i]
+            becomes = _WAITING
+        elif said[i] in (_MATURED, _PRESUMED_DECLINED):
             changed[i] = status[row] == _WAITING
             becomes = _MATURED if said[i] == _MATURED else _DECLINED
         elif _prevails(said[i], said_by[i], said_at[i] >= label_time[row], status[row], source[row]):

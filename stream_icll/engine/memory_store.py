@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_icll.columns import Buffer, Columns, column
 from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
-from stream_icll.features.featurizer import Feature
+from stream_icll.features.listing import Feature
 from stream_icll.hashtable import NO_ROW, HashTable
 from stream_icll.jit import jit
 from stream_icll.schema.labels import Labels, Status
@@ -65,7 +65,7 @@ class MemoryTransactionStore:
         self._parked = _ParkedLabels.empty()
         self._features: list[Feature] = []
         self._first_row_id = 0  # that is still held
-        self._first_waiting = 0  # no earlier row id is waiting
+        self._first_waiting = [0, 0]  # no earlier row id is waiting; or waiting and not quiet
         self._latest_time = -np.inf
         self._lateness = 0.0  # by which any row has been older than one before it
         self._fraud_keys = None
@@ -113,11 +113,18 @@ class MemoryTransactionStore:
         return held.details[at]
 
     def waiting(self, before: float, most: int) -> ScoredTransactions:
+        return self._waiting(before, most, unless_quiet=False)
+
+    def unquiet(self, before: float, most: int) -> ScoredTransactions:
+        return self._waiting(before, most, unless_quiet=True)
+
+    def _waiting(self, before: float, most: int, *, unless_quiet: bool) -> ScoredTransactions:
         transactions = self._rows.rows.transactions
-        start = max(0, self._first_waiting - self._first_row_id)
+        start = max(0, self._first_waiting[unless_quiet] - self._first_row_id)
         end = start + np.searchsorted(self._rows.rows.latest_time[start:], before + self._lateness)
-        at = start + np.flatnonzero(transactions.outcomes.status[start:end] == Status.WAITING)
-        self._first_waiting = int(self._first_row_id + (at[0] if len(at) else end))
+        outcomes = transactions.outcomes[start:end]
+        at = start + np.flatnonzero((outcomes.status == Status.WAITING) & ~(outcomes.is_quiet & unless_quiet))
+        self._first_waiting[unless_quiet] = int(self._first_row_id + (at[0] if len(at) else end))
         return transactions[at[transactions.time[at] < before][:most]]
 
     def set_outcomes(self, transactions: ScoredTransactions, outcomes: Outcomes) -> None:
@@ -125,8 +132,10 @@ class MemoryTransactionStore:
         stored = self._rows.rows.transactions.outcomes.flat()
         for name, values in outcomes.flat().items():
             stored[name][at] = values
-        approved = transactions.row_id[outcomes.status == Status.WAITING]
-        self._first_waiting = int(approved.min(initial=self._first_waiting))
+        approved = transactions.row_id[
+            (outcomes.status == Status.WAITING) & (transactions.outcomes.status != Status.WAITING)
+        ]
+        self._first_waiting = [int(approved.min(initial=first)) for first in self._first_waiting]
 
     def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
         parked = _ParkedLabels(labels, np.full(len(labels), unmatched), np.full(len(labels), float(now)))

@@ -9,7 +9,7 @@ from stream_icll.columns import Columns, column
 from stream_icll.decisions.policy import Decisions
 from stream_icll.model.examples import Examples, Scores, StatusUpdates
 from stream_icll.schema.actions import first_status
-from stream_icll.schema.labels import Source, feed_of
+from stream_icll.schema.labels import Source, Status, feed_of
 
 
 @dataclass
@@ -19,6 +19,15 @@ class Outcomes(Columns):
     status: np.ndarray = column(np.int8)
     label_time: np.ndarray = column(np.float64)  # of the latest label
     source: np.ndarray = column(np.int8)
+    # It was still waiting when nearly all frauds of its age had been reported.
+    is_quiet: np.ndarray = column(np.bool_)
+
+    @property
+    def is_clean(self) -> np.ndarray:
+        """To entity histories, which need to see within days that a merchant's frauds have stopped."""
+        status = self.status
+        is_legitimate = (status == Status.LEGITIMATE.value) | (status == Status.MATURED.value)
+        return is_legitimate | (self.is_quiet & (status == Status.WAITING.value))
 
     @classmethod
     def after(cls, action: np.ndarray) -> Self:
@@ -28,6 +37,7 @@ class Outcomes(Columns):
             status=first_status(action),
             label_time=np.full(count, -np.inf),
             source=np.full(count, Source.CHARGEBACK, np.int8),
+            is_quiet=np.zeros(count, bool),
         )
 
 
@@ -64,11 +74,12 @@ class Details(Columns):
 
     categories: np.ndarray = column(np.uint64, matrix=True)
     features: np.ndarray = column(np.float32, matrix=True)
+    reasons: np.ndarray = column(object)  # a list of them for an alert that was explained, and otherwise None
 
 
 @dataclass
 class LabelChanges(Columns):
-    """Stored transactions whose status changed, each once per change, with all that it takes to undo that."""
+    """Stored transactions whose status changed or that became quiet, once per change, with what undoes that."""
 
     transactions: ScoredTransactions = column(ScoredTransactions)  # with their outcomes after the change
     previous: Outcomes = column(Outcomes)
@@ -77,6 +88,11 @@ class LabelChanges(Columns):
     @property
     def status(self) -> np.ndarray:
         return self.transactions.outcomes.status
+
+    @property
+    def is_by_silence(self) -> np.ndarray:
+        """Those that no message made."""
+        return (self.status == Status.MATURED) | (self.status == self.previous.status)
 
     def as_updates(self) -> StatusUpdates:
         transactions = self.transactions

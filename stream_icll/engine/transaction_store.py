@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
-from stream_icll.features.featurizer import Feature
+from stream_icll.features.listing import Feature
 from stream_icll.schema.labels import Labels
 
 
@@ -27,6 +27,9 @@ class TransactionStore(Protocol):
 
     def waiting(self, before: float, most: int) -> ScoredTransactions:
         """Rows without a label from before this time: no more than `most`, but some if there are any."""
+
+    def unquiet(self, before: float, most: int) -> ScoredTransactions:
+        """The same, of those that are not quiet yet."""
 
     def set_outcomes(self, transactions: ScoredTransactions, outcomes: Outcomes) -> None:
         """Of rows as they were found in this step."""

@@ -13,7 +13,7 @@ class RowFeaturizer:
 
     def __init__(self, reader: DictReader, limit: int) -> None:
         self._reader = reader
-        self.featurizer = Featurizer((), limit, calendar=False)
+        self.featurizer = Featurizer((), None, limit, calendar=False)
         self._locate()
 
     def peek(self, cells: Cells) -> np.ndarray:

@@ -1,45 +1,24 @@
-"""The feature matrix: the calendar, entity histories, pairs of entities, and the user's own columns."""
+"""The feature matrix: the calendar, what entities have done, and the user's own columns."""
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
 from stream_icll.durations import DAY, HOUR
-from stream_icll.features import categories, histories
+from stream_icll.features import categories
 from stream_icll.features.admission import Admission
 from stream_icll.features.categories import Categories, CategoryLabels
-from stream_icll.features.histories import EntityLabels, Histories
+from stream_icll.features.entities import UNLISTED, EntityFeatures
+from stream_icll.features.histories import EntityLabels
 from stream_icll.features.labelled import LARGEST_DEVIATION
-from stream_icll.hashing import scramble
+from stream_icll.features.listing import Feature, encoded_features, input_features
+from stream_icll.hashing import pair_keys
 from stream_icll.jit import jit
 from stream_icll.schema.encoder import MAX_COLUMNS, Transactions
 from stream_icll.serialization import StateDict
 
 THURSDAY = 3  # 1 January 1970, with Monday as 0
-
-
-class Feature(NamedTuple):
-    """A column of the feature matrix. The three texts identify it in a stored state."""
-
-    kind: str  # calendar, history, pair, number or category
-    subject: str  # the column or columns that it is about
-    aspect: str = ""
-
-    @property
-    def name(self) -> str:
-        return f"{self.subject}.{self.aspect}" if self.aspect else self.subject
-
-    @property
-    def is_quantity(self) -> bool:
-        return self.kind in ("history", "number")
-
-    @property
-    def is_input(self) -> bool:
-        """Made of one of the user's columns, and not of a role."""
-        return self.kind in ("number", "category")
-
 
 HOUR_OF_DAY = Feature("calendar", "hour")
 WEEKDAY = Feature("calendar", "weekday")
@@ -49,26 +28,13 @@ def _encodings(kind: str, subject: str) -> list[Feature]:
     return [Feature(kind, subject, aspect) for aspect in categories.ASPECTS]
 
 
-def encoded_features(features: Sequence[Feature]) -> list[Feature]:
-    """One for each pair and category, in the order of their keys."""
-    return [each for each in features if each.aspect == "share" and each.kind != "history"]
-
-
-def input_features(features: Sequence[Feature]) -> list[Feature]:
-    """One for each of the user's columns; for a category, its share of traffic."""
-    return [each for each in features if each.is_input and each.aspect in ("", "share")]
-
-
-def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.where((first != 0) & (second != 0), scramble(first + second, 0), np.uint64(0))
-
-
 @jit
 def _scatter(features: np.ndarray, positions: np.ndarray, values: np.ndarray) -> None:
     """`features[:, positions] = values`, but row by row, which is several times quicker."""
     for i in range(len(features)):
         for j, position in enumerate(positions):
-            features[i, np.uint32(position)] = values[i, j]
+            if position != UNLISTED:
+                features[i, np.uint32(position)] = values[i, j]
 
 
 class Featurizer:
@@ -79,21 +45,24 @@ class Featurizer:
     column is retired, the detector is built anew.
     """
 
-    def __init__(self, entities: Sequence[str], limit: int, *, calendar: bool = True) -> None:
-        self.histories = Histories(limit)
+    def __init__(
+        self, entities: Sequence[str], amount: str | None, limit: int, *, calendar: bool = True
+    ) -> None:
+        self.entities = EntityFeatures(entities, amount, limit)
         self.categories = Categories(2 * limit)
         self.features: list[Feature] = []
-        self._entities = entities
+        self._entity_names = entities
+        # A state may list any pair, whichever a new one would.
         self._pairs = {
             f"{entities[first]} and {entities[second]}": (first, second)
             for first, second in combinations(range(len(entities)), 2)
         }
-        self._from_histories = [
-            Feature("history", entity, aspect) for entity in entities for aspect in histories.FEATURES
-        ]
+        self._cents = Feature("cents", amount, "cents") if amount else None
         self._built_in = [HOUR_OF_DAY, WEEKDAY] if calendar else []
-        self._built_in += self._from_histories
-        self._built_in += [feature for pair in self._pairs for feature in _encodings("pair", pair)]
+        self._built_in += [self._cents] if self._cents else []
+        self._built_in += [
+            feature for pair in self.entities.pair_names for feature in _encodings("pair", pair)
+        ]
         self._admission = Admission()
         self._locate()
 
@@ -107,7 +76,7 @@ class Featurizer:
         position = {feature: at for at, feature in enumerate(self.features)}
         self._position = position
         self._unlisted = [feature for feature in self._built_in if feature not in position]
-        self._histories_at = np.array([position.get(feature, 0) for feature in self._from_histories], np.intp)
+        self._unlisted += self.entities.locate(self.features)
         self._encoded = encoded_features(self.features)
         self.encoded_at = np.array(
             [position[each] for kind, subject, _ in self._encoded for each in _encodings(kind, subject)],
@@ -139,9 +108,11 @@ class Featurizer:
         for j, (kind, subject, _) in enumerate(self._encoded):
             if kind == "pair":
                 first, second = self._pairs[subject]
-                keys[:, j] = pair_keys(batch.entities[:, first], batch.entities[:, second])
-            elif subject in self._entities:  # it has become one since, and the model still counts on this
-                keys[:, j] = batch.entities[:, self._entities.index(subject)]
+                keys[:, j] = pair_keys(
+                    batch.entities.take(first, axis=1), batch.entities.take(second, axis=1)
+                )
+            elif subject in self._entity_names:  # it has become one since, and the model still counts on this
+                keys[:, j] = batch.entities[:, self._entity_names.index(subject)]
             else:
                 keys[:, j] = batch.categories.get(subject, 0)
         return keys
@@ -156,9 +127,12 @@ class Featurizer:
     ) -> np.ndarray:
         """A batch's features. It is remembered, with the labels between its rows; by `time`, memory decays."""
         features = self.encode_categories(keys, time, category_labels)
-        if self._entities:
-            remembered = self.histories.advance(batch.entities, time, batch.amount, entity_labels)
-            _scatter(features, self._histories_at, remembered.reshape(len(batch), len(self._histories_at)))
+        for at, block in self.entities.advance(
+            batch.entities, batch.mirrors, keys, time, batch.amount, entity_labels
+        ):
+            _scatter(features, at, block)
+        if self._cents:
+            features[:, self._position[self._cents]] = (np.abs(batch.amount) % 1 * 100).round(1)
         features[:, self._position[HOUR_OF_DAY]] = batch.time / HOUR % 24
         features[:, self._position[WEEKDAY]] = (batch.time // DAY + THURSDAY) % 7
         for name, values in batch.numbers.items():
@@ -184,26 +158,20 @@ class Featurizer:
     ) -> None:
         """Leave the same memory as `featurize` did, for a batch that needs no features."""
         self.categories.advance(keys, time, category_labels)
-        if self._entities:
-            self.histories.advance(entities, time, amount, entity_labels)
+        self.entities.advance(entities, entities[:, :0], keys, time, amount, entity_labels)
 
     def deviation(self, features: np.ndarray) -> np.ndarray:
         """How unusual each amount is to the entity for which it is most so."""
         deviation = np.zeros(len(features), np.float32)
-        for entity in self._entities:
+        for entity in self._entity_names:
             np.fmax(
                 deviation, features[:, self._position[Feature("history", entity, "deviation")]], deviation
             )
         return np.minimum(deviation, LARGEST_DEVIATION)
 
     def state(self) -> StateDict:
-        return {
-            "histories": self.histories.table.state(),
-            "fraud_log": self.histories.fraud_log.state(),
-            "categories": self.categories.table.state(),
-        }
+        return self.entities.state() | {"categories": self.categories.table.state()}
 
     def restore(self, state: StateDict) -> None:
-        self.histories.table.restore(state["histories"])
-        self.histories.fraud_log.restore(state["fraud_log"])
+        self.entities.restore(state)
         self.categories.table.restore(state["categories"])

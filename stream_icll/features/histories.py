@@ -15,43 +15,52 @@ from stream_icll.jit import jit
 SPIKE = 3.5  # standard deviations over the usual amount, which ordinary spending seldom reaches
 SPIKE_SERIES_GAP = 10 * DAY  # after so long without one, a spike begins a new series
 
-# Each feature, as an analyst would say it. A `span` is a length of time, infinite for "never".
+# Each feature, as an analyst would say it.
 # They are stored by name, so one may be added anywhere.
 FEATURES = {
-    "idle": "was last seen {span}",
-    "count_hour": "had about {value:.0f} payments in the last hour",
-    "count_day": "had about {value:.0f} payments in the last day",
-    "count_week": "had about {value:.0f} payments in the last week",
-    "count_month": "had about {value:.0f} payments in the last month",
-    "surge": "had {value:.0%} of its month's payments in the last day",
-    "usual": "has a usual amount of {value:,.2f}",
-    "spread": "has amounts that vary by {value:.0%}",
-    "ratio": "has an amount {value:.1f} times its usual one",
-    "deviation": "has an amount {value:+.1f} standard deviations from its usual one",
-    "clean_ratio": "has an amount {value:.1f} times its usual legitimate one",
-    "spend_day": "averaged {value:.1f} times its usual amount in the last day",
-    "spend_week": "averaged {value:.1f} times its usual amount in the last week",
-    "peak": "recently had an amount {value:.1f} times its usual one",
-    "spikes": "had about {value:.0f} unusually large payments in the last week",
-    "since_spike": "last had an unusually large payment {span}",
-    "since_first_spike": "began a series of unusually large payments {span}",
-    "fraud_rate_day": "has a fraud rate of {value:.0%} among its very latest labels",
-    "fraud_rate_week": "has a fraud rate of {value:.0%} over its last labelled week",
-    "fraud_rate": "has a long-run fraud rate of {value:.1%}",
-    "frauds_month": "had about {value:.0f} frauds in the last month",
-    "fraud_run": "had {value:.0f} frauds in a row",
-    "clean_run": "had {value:.0f} legitimate payments since its last fraud",
-    "since_fraud": "last had a fraud {span}",
-    "since_run": "began its last run of frauds {span}",
-    "since_clean": "was last clean, before that run of frauds, {span}",
-    "fraud_amount": "had frauds of about {value:,.2f}",
-    "fraud_ratio": "has an amount {value:.1f} times that of its frauds",
-    "fraud_deviation": "had frauds {value:+.1f} standard deviations from the usual amounts",
-    "suspicion": "has a past in which {value:.0%} of such amounts were fraud",
-    "suspects_hour": "had about {value:.1f} payments like its frauds in the last hour",
-    "suspects": "has {value:.0%} of recent payments that look like its frauds",
-    "exposure_day": "had about {value:.1f} payments in the last day that look like its counterparts' frauds",
-    "exposure": "has {value:.0%} of recent payments that look like its counterparts' frauds",
+    "age": "was first seen {value:ago}",
+    "idle": "was last seen {value:ago}",
+    "count_hour": "had {value:count} payments in the last hour",
+    "count_day": "had {value:count} payments in the last day",
+    "count_week": "had {value:count} payments in the last week",
+    "count_month": "had {value:count} payments in the last month",
+    "surge": "had {value:share} of its month's payments in the last day",
+    "usual": "has a usual amount of {value:money}",
+    "spread": "has amounts that vary by {value:share}",
+    "ratio": "has an amount {value:times} its usual one",
+    "deviation": "has an amount {value:deviations} its usual one",
+    "clean_ratio": "has an amount {value:times} its usual legitimate one",
+    "spend_day": "averaged {value:times} its usual amount in the last day",
+    "spend_week": "averaged {value:times} its usual amount in the last week",
+    "peak": "recently had an amount {value:times} its usual one",
+    "spikes": "had {value:count} unusually large payments in the last week",
+    "since_spike": "last had an unusually large payment {value:ago}",
+    "since_first_spike": "began a series of unusually large payments {value:ago}",
+    "fraud_rate_day": "has a fraud rate of {value:share} among its very latest labels",
+    "fraud_rate_week": "has a fraud rate of {value:share} over its last labelled week",
+    "fraud_rate": "has a long-run fraud rate of {value:share}",
+    "frauds_month": "had {value:count} frauds in the last month",
+    "fraud_run": "had {value:count} frauds in a row",
+    "clean_run": "had {value:count} legitimate payments since its last fraud",
+    "since_fraud": "last had a fraud {value:ago}",
+    "since_run": "began its last run of frauds {value:ago}",
+    "since_clean": "was last clean, before that run of frauds, {value:ago}",
+    "fraud_amount": "had frauds of about {value:money}",
+    "fraud_ratio": "has an amount {value:times} that of its frauds",
+    "fraud_deviation": "had frauds {value:deviations} the usual amounts",
+    "suspicion": "has a past in which {value:share} of such amounts were fraud",
+    "suspects_hour": "had {value:count} payments like its frauds in the last hour",
+    "suspects": "has {value:share} of recent payments that look like its frauds",
+    "exposure_day": "had {value:count} payments in the last day that look like its counterparts' frauds",
+    "exposure": "has {value:share} of recent payments that look like its counterparts' frauds",
+}
+# The first two entities may be the same people in two roles, as senders and receivers are. Each of them has these of
+# its history in the other's role.
+MIRROR_FEATURES = {
+    "other_role_idle": "was last seen in its other role {value:ago}",
+    "other_role_count": "had {value:count} payments in its other role",
+    "other_role_fraud_rate": "has a fraud rate of {value:share} in its other role",
+    "other_role_since_fraud": "last had a fraud in its other role {value:ago}",
 }
 _FEATURES = np.dtype([(name, np.float32) for name in FEATURES])
 
@@ -68,6 +77,7 @@ _BLANK = {
     **dict.fromkeys(["last_spike", "first_spike", "last_label", "last_fraud", "last_clean"], -inf),
     **dict.fromkeys(["run_start", "clean_before_run"], -inf),
     "clean_labels": 0.0,
+    "first_seen": inf,
 }
 
 
@@ -91,6 +101,7 @@ class EntityLabels(Columns):
 def _pass_time(past: np.recarray, out: np.recarray, time: float) -> None:
     idle = max(0.0, time - past.last_seen)
     past.last_seen = max(past.last_seen, time)
+    past.first_seen = min(past.first_seen, time)
     hour = exp(-idle / HOUR)
     day = exp(-idle / DAY)
     week = exp(-idle / WEEK)
@@ -111,6 +122,7 @@ def _pass_time(past: np.recarray, out: np.recarray, time: float) -> None:
     past.frauds_month *= month
     past.frauds_long *= long
 
+    out.age = time - past.first_seen
     out.idle = idle
     out.count_hour = past.count_hour
     out.count_day = past.count_day
@@ -194,15 +206,26 @@ def _share_suspicion(past: np.recarray, out: np.recarray, of_all_entities: float
 
 
 @jit
+def _mirror(past: np.recarray, out: np.ndarray, time: float) -> None:
+    if past.count_long:  # else it is only later in this batch
+        out[0] = max(0.0, time - past.last_seen)
+        out[1] = past.count_long
+        out[2] = past.frauds_long / past.count_long
+        out[3] = time - past.last_fraud
+
+
+@jit
 def _advance(
     memory: np.ndarray,
     rows: np.ndarray,
+    mirror_rows: np.ndarray,
     time: np.ndarray,
     amount: np.ndarray,
     labels: tuple,
     log: tuple,
     logged: int,
     out: np.ndarray,
+    mirrored: np.ndarray,
 ) -> int:
     """Returns the new size of the log of frauds."""
     first_row, fraud, clean, past_time, past_amount, deviation, entities, labelled_rows = labels
@@ -216,6 +239,9 @@ def _advance(
             n += 1
         if i == len(rows):
             break
+        for j, row in enumerate(mirror_rows[i]):
+            if row != NO_ROW:
+                _mirror(memory[row], mirrored[i, j], time[i])
         suspicion = 0.0
         for j, row in enumerate(rows[i]):
             if row != NO_ROW:
@@ -238,11 +264,18 @@ class Histories:
         self.fraud_log = FraudLog()
 
     def advance(
-        self, entities: np.ndarray, time: np.ndarray, amount: np.ndarray, labels: EntityLabels
-    ) -> np.ndarray:
-        """Take in a batch, with labels between its rows. Returns features by row, entity and name."""
+        self,
+        entities: np.ndarray,
+        mirrors: np.ndarray,
+        time: np.ndarray,
+        amount: np.ndarray,
+        labels: EntityLabels,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Take in a batch, with labels between its rows. Returns its own features and its mirrors', by row, entity
+        and name."""
         rows = self.table.add(entities)
         features = np.full((*entities.shape, len(FEATURES)), nan, np.float32)
+        mirrored = np.full((*mirrors.shape, len(MIRROR_FEATURES)), nan, np.float32)
         labelled = (
             labels.first_row,
             labels.fraud,
@@ -257,7 +290,16 @@ class Histories:
         log.reserve(np.count_nonzero(labels.fraud) * labels.entities.shape[1])
         out = features.view(_FEATURES)[..., 0]
         log.size = _advance(
-            self.table.records, rows, time, amount, labelled, (log.entities, log.records), log.size, out
+            self.table.records,
+            rows,
+            self.table.find(mirrors),
+            time,
+            amount,
+            labelled,
+            (log.entities, log.records),
+            log.size,
+            out,
+            mirrored,
         )
         self.table.evict(self.limit)
-        return features
+        return features, mirrored

@@ -45,7 +45,7 @@ class RowLoader:
         with_labels = not settings.labels_file
         self.label_time = label_time if with_labels else None
         self.labels = LabelColumn(roles.label, roles.fraud_value) if roles.label and with_labels else None
-        self.dropped = {*roles.time, roles.id, roles.label, label_time, *roles.ignore} - {*roles.entity}
+        self.dropped = {*roles.time, roles.id, roles.label, label_time, *roles.ignore} - roles.entity_columns
         self.surveys: dict[str, ColumnSurvey] = {}
         self.rejects = Rejects()
         self.orders: list[FileOrder] = []
@@ -96,7 +96,10 @@ class RowLoader:
         for name in block.columns:
             if name not in self.dropped and name not in self.surveys:
                 self.surveys[name] = ColumnSurvey(
-                    name, is_amount=name == roles.amount, is_entity=name in roles.entity, decimal=self.decimal
+                    name,
+                    is_amount=name == roles.amount,
+                    is_entity=name in roles.entity_columns,
+                    decimal=self.decimal,
                 )
         check_width(block.file, len(self.surveys))
         ids = block.text(roles.id) if roles.id else pa.array(rows).cast(pa.string())
@@ -108,7 +111,10 @@ class RowLoader:
 
     def _check_columns(self, block: FileBlock) -> None:
         roles = self.roles
-        for name in filter(None, (*roles.time, roles.id, roles.amount, *roles.entity)):
+        entities = [
+            part for name in roles.entity for part in ([name] if name in block.columns else name.split("+"))
+        ]
+        for name in filter(None, (*roles.time, roles.id, roles.amount, *entities)):
             if name not in block.columns:
                 raise UserError(
                     f"{block.file} has no column {quoted(name)}; name it alike in all files, or give --alias NEW=OLD"
@@ -116,7 +122,7 @@ class RowLoader:
         absent = [name for name in (*self.surveys, roles.label) if name and name not in block.columns]
         if absent:
             self.notify(f"{block.file} lacks {listed(absent)}, taken as missing there")
-        for name in filter(None, (roles.id, *roles.entity)):
+        for name in filter(None, (roles.id, *entities)):
             text = block.head(_CHECKED_ROWS).text(name)
             row = pc.index(pc.match_substring_regex(text, _ROUNDED_DIGITS), True).as_py()
             if row >= 0:

@@ -129,8 +129,16 @@ def _spelled_as_in(sample: FileBlock, roles: Roles) -> Roles:
     def many(role: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(find_column(sample, f"--{role}", name) for name in getattr(roles, role)))
 
+    def entity(name: str) -> str:
+        parts = [name] if name in sample.columns else name.split("+")
+        return "+".join(find_column(sample, "--entity", part) for part in parts)
+
     roles = replace(
-        roles, time=many("time"), entity=many("entity"), ignore=many("ignore"), segment=many("segment")
+        roles,
+        time=many("time"),
+        entity=tuple(dict.fromkeys(map(entity, roles.entity))),
+        ignore=many("ignore"),
+        segment=many("segment"),
     )
     return replace(roles, label=one("label"), amount=one("amount"), id=one("id"))
 

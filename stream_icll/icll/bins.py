@@ -1,12 +1,14 @@
 """Features as small ranks, which trees split on and which no outlier or missing value can upset."""
 
 import numpy as np
+from scipy.special import ndtr
 
 from stream_icll.jit import jit
 
 BINS = 64  # fits in a byte, and keeps small the histograms that every split has to scan
 SAMPLE_PER_CLASS = 1_000  # about 30 rows to a bin in all, and quick to sort
 MIN_FILL = 0.9  # of an even share; bins end only between distinct values, so they tend to run over
+_TAIL_QUANTILES = ndtr(np.linspace(-3.7, 3.7, BINS - 2))
 
 
 def find_edges(features: np.ndarray, rare: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -17,6 +19,22 @@ def find_edges(features: np.ndarray, rare: np.ndarray, rng: np.random.Generator)
     classes = (np.flatnonzero(rare), np.flatnonzero(~rare))
     sample = np.concatenate([rng.choice(members, SAMPLE_PER_CLASS) for members in classes if len(members)])
     return _quantile_edges(np.sort(features[sample].T))
+
+
+def find_tail_edges(features: np.ndarray) -> np.ndarray:
+    """The same, at quantiles that are evenly spaced as normal scores are, and so resolve the tails."""
+    edges = np.full((features.shape[1], BINS), np.inf, np.float32)
+    edges[:, 0] = -np.inf
+    edges[:, 1:-1] = quantiles(features, _TAIL_QUANTILES)
+    return edges
+
+
+def quantiles(features: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """By feature and share: a value that occurs, or infinity if all are missing."""
+    ordered = np.sort(features.T)
+    present = np.count_nonzero(~np.isnan(ordered), axis=1)[:, None]
+    values = np.take_along_axis(ordered, (shares * present).astype(np.intp), axis=1)
+    return np.ascontiguousarray(np.where(np.isnan(values), np.float32(np.inf), values))
 
 
 @jit

@@ -7,6 +7,7 @@ from math import log
 import numpy as np
 
 from stream_icll.features.featurizer import Feature
+from stream_icll.icll.adapter import Adapter
 from stream_icll.icll.learners import Learner
 from stream_icll.icll.space import Space
 from stream_icll.imbalance.costs import Costs
@@ -19,13 +20,14 @@ RECENT_RARE_ROWS = 200
 
 
 class Layer:
-    """A binary classifier for a rare class: rows pass the sampler, then the costs, and reach the learner.
+    """A binary classifier for a rare class: rows pass the sampler, then the costs, and reach a learner and an adapter.
 
-    `fit` trains it on the window at a refresh, and `learn` updates it in between.
+    `fit` trains the learner on the window at a refresh, and `learn` updates both in between.
     """
 
     def __init__(self, learner: Learner, sampler: Resampler, cost: Cost, class_weight: float) -> None:
         self._learner = learner
+        self._adapter = Adapter()
         self._sampler = sampler
         self._cost_name = cost
         self._class_weight = class_weight
@@ -37,11 +39,11 @@ class Layer:
         """Log-odds of the rare class in the stream as it is."""
         sampling_shift = log(self._fitted_gains[1] / self._fitted_gains[0])
         distortion = self._costs.margin_shift(amount) + sampling_shift
-        return self._learner.margin(features) - distortion
+        return self._learner.margin(features) + self._adapter.trees.margin(features) - distortion
 
     def ablated_margins(self, features: np.ndarray, amount: np.ndarray, typical: np.ndarray) -> np.ndarray:
         """By row: the margin with each feature in turn set to its typical value, and last the margin as it is."""
-        shifts = self._learner.shifts(features, typical)
+        shifts = self._learner.shifts(features, typical) + self._adapter.trees.shifts(features, typical)
         no_shift = np.zeros(len(shifts))
         # In one layout for any number of rows, so that what takes it is compiled once.
         return np.ascontiguousarray(
@@ -52,6 +54,7 @@ class Layer:
         """A layer that can be fitted while this one stays in use."""
         layer = copy(self)
         layer._learner = self._learner.clone()
+        layer._adapter = self._adapter.clone()
         layer._sampler = self._sampler.clone()
         return layer
 
@@ -61,6 +64,7 @@ class Layer:
         edges: np.ndarray,
         space: Space,
         features: Sequence[Feature],
+        burst: bool,
         rng: np.random.Generator,
     ) -> None:
         is_quantity = np.array([feature.is_quantity for feature in features])
@@ -73,14 +77,20 @@ class Layer:
         self._costs = Costs.fit(self._cost_name, sampled, self._class_weight)
         names = [feature.name for feature in features]
         self._learner.fit(self._costs.apply(sampled), edges, names, rng)
+        self._adapter.fit(rows, features, burst, rng)
 
-    def learn(self, rows: Rows, rng: np.random.Generator) -> None:
+    def learn(self, rows: Rows, adapts: bool, rng: np.random.Generator) -> None:
         gains = self._sampler.gains(self._recent_totals[0] + rows.totals())
         sampled = self._sampler.resample_update(rows, gains, rng)
         self._count(rows, sampled)
         # The sampler follows the current rate, while the learner's odds stay on the scale that it was fitted on.
         rescaled = sampled.scaled(sampled.per_row(self._fitted_gains / gains))
-        self._learner.learn(self._costs.apply(rescaled), rng)
+        weighted = self._costs.apply(rescaled)
+        if len(weighted):
+            margin = self._learner.margin(weighted.features)
+            self._learner.learn(weighted, margin + self._adapter.trees.margin(weighted.features), rng)
+            if adapts:
+                self._adapter.learn(weighted, margin, rng)
 
     def _count(self, rows: Rows, sampled: Rows) -> None:
         """Add to the recent totals, and let the older part of them fade."""
@@ -103,6 +113,7 @@ class Layer:
             return None
         return {
             "learner": learner,
+            "adapter": self._adapter.state(),
             "gain": self._fitted_gains,
             "recent": self._recent_totals,
             "costs": self._costs.state(),
@@ -110,6 +121,7 @@ class Layer:
 
     def restore(self, state: StateDict) -> None:
         self._learner.restore(state["learner"])
+        self._adapter.restore(state["adapter"])
         self._fitted_gains = state["gain"]
         self._recent_totals = state["recent"]
         self._costs = Costs.from_state(state["costs"])

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, replace
+from math import isnan, log
+from typing import Any
 
 import numpy as np
 from river import base
 
 from stream_icll.columns import Columns, widen
-from stream_icll.features.featurizer import Feature
+from stream_icll.features.listing import Feature
 from stream_icll.icll.bins import find_edges
 from stream_icll.icll.clustering import Clusters
 from stream_icll.icll.layer import Layer
@@ -28,6 +30,10 @@ MAX_CLUSTERED_FRAUDS = 300
 
 # Of each kind: easy, borderline and fraud. Layer 1's question is the simpler one, so it can do with fewer rows.
 LAYER1_ROWS_PER_KIND = 6_000
+
+# Where layer 1 gives a row less than this, layer 2 is not asked, and is taken to say what it usually does.
+SURE = 0.01
+_SURE_MARGIN = log(SURE / (1 - SURE))
 
 # What a library's caller puts in place of the learner that the settings name, for layer 1 and for layer 2.
 Choice = base.Classifier | LearnerName | None
@@ -51,6 +57,8 @@ class Layers:
 
     space: Space
     typical: np.ndarray  # each feature's median among legitimate rows
+    edges: np.ndarray  # of the last fit; not stored
+    easy_margin: float  # what layer 2 is taken to say where layer 1 is sure; NaN if it has to be asked
 
     def __init__(self, settings: ModelSettings, classifiers: Classifiers = (None, None)) -> None:
         self.first = _make_layer(_layer1_settings(settings), classifiers[0]) if settings.layers else None
@@ -59,8 +67,18 @@ class Layers:
 
     def odds(self, features: np.ndarray, amount: np.ndarray) -> Odds:
         """Score a matrix of rows, or a single row."""
-        second = self.second.margin(features, amount)
-        first = self.first.margin(features, amount) if self.first else second + np.inf
+        second: Any
+        if self.first is None:
+            second = self.second.margin(features, amount)
+            return Odds(*_multiply(second + np.inf, second))
+        first = self.first.margin(features, amount)
+        unsure = self._is_unsure(first)
+        if features.ndim == 1:
+            second = self.second.margin(features, amount) if unsure else self.easy_margin
+        else:
+            second = np.full(len(first), self.easy_margin)
+            if unsure.any():
+                second[unsure] = self.second.margin(features[unsure], amount[unsure])
         margin, layer1, layer2 = _multiply(first, second)
         return Odds(margin, layer1, layer2)
 
@@ -69,7 +87,7 @@ class Layers:
         features = np.ascontiguousarray(features[:, : len(self.typical)])
         second = self.second.ablated_margins(features, amount, self.typical)
         first = self.first.ablated_margins(features, amount, self.typical) if self.first else second + np.inf
-        margins, _, _ = _multiply(first, second)
+        margins, _, _ = _multiply(first, np.where(self._is_unsure(first), second, self.easy_margin))
         return margins[:, -1:] - margins[:, :-1]
 
     def clone(self) -> "Layers":
@@ -79,34 +97,45 @@ class Layers:
         layers.second = self.second.clone()
         return layers
 
-    def fit(self, rows: Rows, features: Sequence[Feature], rng: np.random.Generator) -> None:
+    def fit(self, rows: Rows, features: Sequence[Feature], burst: bool, rng: np.random.Generator) -> None:
         """Refresh on the window's rows: cluster them anew, and fit both layers side by side."""
         edges = find_edges(rows.features, rows.target, rng)
+        self.edges = edges
+        self.easy_margin = 0.0
         sample = _clustering_sample(rows, rng)
         self.space = Space.fit(sample, edges)
         legitimate = sample.features[~sample.target]
         self.typical = np.sort(legitimate, axis=0)[len(legitimate) // 2]
         if self.first is None:
-            self.second.fit(rows, edges, self.space, features, rng)
+            self.second.fit(rows, edges, self.space, features, burst, rng)
             return
 
         self.clusters = Clusters.fit(self.space.points(sample.features), sample.target)
         borderline = self._borderline(rows)
         (second_rng,) = rng.spawn(1)  # its own, so that the threads' timing changes no draw
         with ThreadPoolExecutor(1, "refresh") as thread:
-            second = thread.submit(self.second.fit, rows[borderline], edges, self.space, features, second_rng)
-            self.first.fit(_layer1_rows(rows, borderline, rng), edges, self.space, features, rng)
+            second = thread.submit(
+                self.second.fit, rows[borderline], edges, self.space, features, burst, second_rng
+            )
+            self.first.fit(_layer1_rows(rows, borderline, rng), edges, self.space, features, burst, rng)
             second.result()
+        self.easy_margin = float(np.median(self.second.margin(legitimate, sample.amount[~sample.target])))
 
-    def learn(self, rows: Rows, rng: np.random.Generator) -> None:
-        """Update both layers with rows whose labels came between refreshes."""
+    def learn(self, rows: Rows, adapts: bool, rng: np.random.Generator) -> None:
+        """Update both layers with rows whose labels came between refreshes.
+
+        Only if it `adapts` do the adapters learn, since among the usual misses they would find nothing but noise.
+        """
         rows = Rows.of(rows, features=widen(rows.features, len(self.typical)))
         if self.first:
             borderline = self._borderline(rows)
-            self.first.learn(Rows.of(rows, target=borderline), rng)
+            self.first.learn(Rows.of(rows, target=borderline), adapts, rng)
             rows = rows[borderline]
         if len(rows):
-            self.second.learn(rows, rng)
+            self.second.learn(rows, adapts, rng)
+
+    def _is_unsure(self, first_margin: np.ndarray) -> np.ndarray:
+        return first_margin > (-np.inf if isnan(self.easy_margin) else _SURE_MARGIN)
 
     def _borderline(self, rows: Rows) -> np.ndarray:
         return rows.target | self.clusters.borderline(self.space.points(rows.features))
@@ -135,6 +164,7 @@ class Layers:
             "space": self.space.state(),
             "clusters": self.clusters.state(),
             "typical": self.typical,
+            "easy_margin": self.easy_margin,
         }
 
     def restore(self, state: StateDict) -> None:
@@ -143,6 +173,7 @@ class Layers:
         self.space = Space.from_state(state["space"])
         self.clusters = Clusters.from_state(state["clusters"])
         self.typical = state["typical"]
+        self.easy_margin = state["easy_margin"]
 
 
 def _layer1_settings(settings: ModelSettings) -> ModelSettings:

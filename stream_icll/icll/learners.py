@@ -38,8 +38,8 @@ class Learner(Protocol):
     def fit(self, rows: Rows, edges: np.ndarray, names: Sequence[str], rng: np.random.Generator) -> None:
         """Train at a refresh. `edges` and `names` hold each feature's bin edges and name."""
 
-    def learn(self, rows: Rows, rng: np.random.Generator) -> None:
-        """Update between refreshes."""
+    def learn(self, rows: Rows, margin: np.ndarray, rng: np.random.Generator) -> None:
+        """Update between refreshes. `margin` is the layer's, with its adapter's part."""
 
     def state(self) -> StateDict | None:
         """None if there is no portable form, so that it has to relearn from the window."""
@@ -77,12 +77,15 @@ class RiverLearner:
         repeats = rows.weight * np.minimum(1, MAX_FIT_ROWS / rows.weight.sum())
         sample = rows[rng.permutation(repeated_indices(repeats, rng))].unweighted()
         for chunk in np.array_split(np.arange(len(sample)), FIT_CHUNKS):
-            self.learn(sample[chunk], rng)
+            self._learn(sample[chunk], rng)
         # One pass leaves each clone off by a different amount, which would make scores jump at a refresh.
         sample = sample[:MAX_INTERCEPT_ROWS]
         self._intercept = LOG_LOSS.best_intercept(sample.target, self.margin(sample.features), sample.weight)
 
-    def learn(self, rows: Rows, rng: np.random.Generator) -> None:
+    def learn(self, rows: Rows, margin: np.ndarray, rng: np.random.Generator) -> None:
+        self._learn(rows, rng)
+
+    def _learn(self, rows: Rows, rng: np.random.Generator) -> None:
         """Weights become repeats, because several of river's classifiers accept a weight and ignore it."""
         if self.loss != LOG_LOSS:
             rows = rows.scaled(self._focal_weights(rows))

@@ -1,18 +1,16 @@
-"""The default learner: trees as the encoder, and river's logistic regression over their leaves."""
+"""The default learner: boosted oblivious trees."""
 
 from collections.abc import Sequence
 from copy import deepcopy
-from math import exp
-from typing import Any
 
 import numpy as np
-from river import linear_model, optim
 
 from stream_icll.icll.bins import to_bins
 from stream_icll.icll.boosting import boost
-from stream_icll.icll.trees import LEAVES, Trees
+from stream_icll.icll.trees import Trees
 from stream_icll.imbalance.losses import MAX_MARGIN, Focal, row_derivatives
 from stream_icll.imbalance.samplers import Rows
+from stream_icll.jit import jit
 from stream_icll.serialization import StateDict
 
 # At a refresh.
@@ -25,24 +23,7 @@ VECTOR_WIDTH = 8  # a tree's features come in multiples of this, to fill whole v
 # Between refreshes.
 # The part of a Newton step taken; all the newest trees step at once, so whole ones overshoot.
 ONLINE_RATE = 0.2
-MIN_STEP = 0.04  # in log-odds; to save calls to river, smaller steps are taken at this size and less often
 MAX_GRADIENT = 10.0  # so that no example upsets its leaves, however many transactions it stands for
-
-
-class _RiverLoss(optim.losses.BinaryLoss):
-    """Focal loss in the form that river's linear models take."""
-
-    def __init__(self, loss: Focal) -> None:
-        self.loss = loss
-
-    def __call__(self, y_true: Any, y_pred: Any) -> Any:
-        return self.loss.value(bool(y_true), y_pred)
-
-    def gradient(self, y_true: Any, y_pred: Any) -> Any:
-        rare_weight, common_weight, gamma = self.loss
-        odds = exp(min(y_pred, MAX_MARGIN))
-        gradient, _ = row_derivatives(rare_weight, common_weight, gamma, bool(y_true), odds)
-        return gradient
 
 
 class LeafLearner:
@@ -82,55 +63,11 @@ class LeafLearner:
         grown = Trees(feature=feature, threshold=edges[feature, edge], value=value, hessian=hessian)
         self.trees = Trees.concat([self.trees, grown])
 
-    def learn(self, rows: Rows, rng: np.random.Generator) -> None:
-        """Take one gradient step per example on the newest generation's leaves."""
-        newest = self.trees[-TREES_PER_GENERATION:]
-        # Flat views, which write through to the trees. `leaves` indexes them, by row and tree.
-        leaf_values = newest.value.ravel()
-        leaf_hessians = newest.hessian.ravel()
-        leaves = newest.leaves(rows.features) + LEAVES * np.arange(len(newest))
-
-        margin = self.margin(rows.features)
-        gradient, hessian = self.loss.derivatives(rows.target, margin) * rows.weight
-        leaf_hessians += np.bincount(leaves.ravel(), hessian.repeat(len(newest)), len(leaf_hessians))
-        # Inputs of 1/sqrt(hessian) make the steps Newton's: a leaf that has seen little moves a lot.
-        scale = leaf_hessians**-0.5
-        inputs = scale[leaves]
-
-        step = ONLINE_RATE * np.abs(gradient) * (inputs**2).sum(axis=1)
-        inclusion_probability = np.minimum(1, step / MIN_STEP)
-        taken = np.flatnonzero(rng.random(len(rows)) < inclusion_probability)
-        if not len(taken):
-            return
-        weight = rows.weight[taken] / inclusion_probability[taken]
-        moved, coefficients = self._regress(
-            leaves[taken], inputs[taken], margin[taken], rows.target[taken], weight
-        )
-        leaf_values[moved] += coefficients * scale[moved]
-
-    def _regress(
-        self,
-        leaves: np.ndarray,
-        inputs: np.ndarray,
-        margins: np.ndarray,
-        targets: np.ndarray,
-        weights: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """One pass of logistic regression over the rows. Returns the leaves that it met, and their coefficients.
-
-        Each row's margin is its offset, so the regression starts from zero and learns only a change to the leaves.
-        """
-        model = linear_model.LogisticRegression(
-            optim.SGD(ONLINE_RATE), _RiverLoss(self.loss), intercept_lr=0, clip_gradient=MAX_GRADIENT
-        )
-        columns = [column.tolist() for column in (leaves, inputs, margins, targets, weights)]
-        for row_leaves, row_inputs, margin, target, weight in zip(*columns, strict=True):
-            model.intercept = margin
-            model.learn_one(dict(zip(row_leaves, row_inputs, strict=True)), target, w=weight)
-        learned = model.weights
-        met = np.fromiter(learned, np.intp, len(learned))
-        coefficients = np.fromiter(learned.values(), float, len(learned))
-        return met, coefficients
+    def learn(self, rows: Rows, margin: np.ndarray, rng: np.random.Generator) -> None:
+        """Take one step per example on the newest generation's leaves."""
+        newest = self.trees[-TREES_PER_GENERATION:]  # a view, which writes through to the trees
+        leaves = np.ascontiguousarray(newest.leaves(rows.features))
+        _update_leaves(leaves, newest.value, newest.hessian, margin, rows.target, rows.weight, self.loss)
 
     def state(self) -> StateDict:
         return {"trees": self.trees.state(), "intercept": self.intercept}
@@ -138,6 +75,32 @@ class LeafLearner:
     def restore(self, state: StateDict) -> None:
         self.trees = Trees.from_state(state["trees"])
         self.intercept = state["intercept"]
+
+
+@jit
+def _update_leaves(
+    leaves: np.ndarray,
+    value: np.ndarray,
+    hessian: np.ndarray,
+    margin: np.ndarray,
+    target: np.ndarray,
+    weight: np.ndarray,
+    loss: Focal,
+) -> None:
+    """Newton's steps, so that a leaf which has seen little moves a lot. `margin` is from before any of them."""
+    rare_weight, common_weight, gamma = loss
+    moved = np.zeros_like(value)
+    for i, row_leaves in enumerate(leaves):
+        now = margin[i]
+        for tree, leaf in enumerate(row_leaves):
+            now += moved[tree, leaf]
+        odds = np.exp(min(now, MAX_MARGIN))
+        gradient, row_hessian = row_derivatives(rare_weight, common_weight, gamma, target[i], odds)
+        step = ONLINE_RATE * min(max(weight[i] * gradient, -MAX_GRADIENT), MAX_GRADIENT)
+        for tree, leaf in enumerate(row_leaves):
+            hessian[tree, leaf] += weight[i] * row_hessian
+            moved[tree, leaf] -= step / hessian[tree, leaf]
+    value += moved
 
 
 def _draw_columns(candidates: np.ndarray, tree_count: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Oblivious trees: the encoder whose leaves a layer's logistic regression weighs. `boosting` grows them.
+"""Oblivious trees, which `boosting` grows.
 
 Every node at one depth of an oblivious tree asks the same question. A row's leaf is therefore six comparisons
 read as a binary number, which vectorises; and the shared questions keep a few hundred frauds from overfitting.

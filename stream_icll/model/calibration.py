@@ -29,17 +29,27 @@ class Calibration(NamedTuple):
 
     @classmethod
     def fit(cls, margin: np.ndarray, fraud: np.ndarray, weight: np.ndarray) -> Self:
-        """By Newton's method."""
         inputs = np.stack([np.minimum(margin - KNEE, 0), np.maximum(margin - KNEE, 0), np.ones(len(margin))])
-        prior = np.array(cls())
-        fitted = prior.copy()
-        for _ in range(MOST_STEPS):
-            p = cls(*fitted)(margin)
-            gradient = (inputs * weight * (p - fraud)).sum(axis=1) + PRIOR_PRECISION * (fitted - prior)
-            hessian = np.einsum("in,jn->ij", inputs * weight * p * (1 - p), inputs) + np.diag(PRIOR_PRECISION)
-            step = np.linalg.solve(hessian, gradient)
-            fitted -= step / max(1, (np.abs(step) / LARGEST_STEP).max())
-            fitted[:2] = fitted[:2].clip(LEAST_SLOPE)
-            if np.abs(step).max() < 1e-3:
-                break
-        return cls(*fitted.tolist())
+        return cls(*fit_logistic(inputs, fraud, weight, np.array(cls()), PRIOR_PRECISION, KNEE).tolist())
+
+
+def fit_logistic(
+    inputs: np.ndarray,
+    fraud: np.ndarray,
+    weight: np.ndarray,
+    prior: np.ndarray,
+    precision: np.ndarray,
+    offset: float = 0.0,
+) -> np.ndarray:
+    """Two slopes and a shift, by Newton's method. A slope that is 1 by the prior stays positive."""
+    least = np.where(prior == 1, LEAST_SLOPE, -np.inf)
+    fitted = prior.copy()
+    for _ in range(MOST_STEPS):
+        p = expit(fitted @ inputs + offset)
+        gradient = inputs @ (weight * (p - fraud)) + precision * (fitted - prior)
+        hessian = (inputs * weight * p * (1 - p)) @ inputs.T + np.diag(precision)
+        step = np.linalg.solve(hessian, gradient)
+        fitted = np.maximum(fitted - step / max(1, (np.abs(step) / LARGEST_STEP).max()), least)
+        if np.abs(step).max() < 1e-3:
+            break
+    return fitted

@@ -15,8 +15,10 @@ class Scores(Columns):
     """What the model makes of transactions."""
 
     score: np.ndarray = column(np.float64)  # the probability of fraud
-    # Log-odds before calibration; NaN while the model is too rough for later ones to be calibrated by it.
+    # The layers' log-odds; NaN while the model is too rough for later ones to be calibrated by it.
     margin: np.ndarray = column(np.float64)
+    # The deep trees' log-odds less those; NaN if they were not asked.
+    dissent: np.ndarray = column(np.float32)
     layer1: np.ndarray = column(np.float32)
     layer2: np.ndarray = column(np.float32)
     version: np.ndarray = column(np.int32)
@@ -32,6 +34,7 @@ class Examples(Columns):
     amount: np.ndarray = column(np.float64)
     score: np.ndarray = column(np.float64)
     margin: np.ndarray = column(np.float64)
+    dissent: np.ndarray = column(np.float32)
     features: np.ndarray = column(np.float32, matrix=True)
     status: np.ndarray = column(np.int8)
     label_time: np.ndarray = column(np.float64)
@@ -61,6 +64,7 @@ class Examples(Columns):
             amount=amount,
             score=scores.score,
             margin=scores.margin,
+            dissent=scores.dissent,
             features=features,
             status=status,
             label_time=label_time,

@@ -7,15 +7,21 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, logit
 
-from stream_icll.features.featurizer import Feature
+from stream_icll.columns import widen
+from stream_icll.durations import DAY
+from stream_icll.features.listing import Feature
 from stream_icll.icll.layers import Classifiers, Layers, Odds
 from stream_icll.imbalance.samplers import Rows
+from stream_icll.model.blend import Blend
 from stream_icll.model.calibration import Calibration
 from stream_icll.model.examples import Examples, Feedback, Scores
+from stream_icll.model.novelty import Novelty
 from stream_icll.model.refresh import Fit, ThresholdCurve, as_rows, refit
 from stream_icll.model.schedule import Schedule
 from stream_icll.model.selection import in_spans, stands_for
+from stream_icll.model.surges import Surges
 from stream_icll.model.window import Window
 from stream_icll.schema.labels import NO_FEED, Status
 from stream_icll.serialization import StateDict
@@ -25,6 +31,10 @@ log = logging.getLogger(__name__)
 
 FRAUDS_TO_FIT = 3  # a rough ranking is better than a constant
 FRAUDS_TO_WARM_UP = 10  # with fewer, scores are too erratic to raise alerts on
+FRAUDS_TO_HAND_OVER = 20  # by which the layers have taken over from the novelty score
+# Rows, after which the window is looked at without its labels; and then as they grow by half.
+FIRST_SURVEY = 64
+MOST_UNSURVEYED = 20_000
 LEAST_WEIGHT = 1e-3  # of an example that is worth fitting to
 
 # The settings that a fit depends on. A stored fit that was made with others is relearned.
@@ -65,6 +75,9 @@ class Model:
         self.fitting_seconds = 0.0
         self._unfitted = Layers(settings, classifiers)
         self._pending: PendingRefresh | None = None
+        self._novelty: Novelty | None = None
+        self._surges = Surges.none()
+        self._surveyed_at = 0  # rows
         self._rng = np.random.default_rng(settings.seed)
 
     @property
@@ -81,24 +94,53 @@ class Model:
         """Of the last refresh in this process, for a policy to tune its threshold on."""
         return self.fit.curve if self.fit else None
 
-    def score(self, features: np.ndarray, amount: Any) -> tuple[np.ndarray, Odds]:
-        """Of each row of a matrix, or of a single row."""
-        if self.fit is None:
-            rate = np.full(features.shape[:-1], self.window.fraud_rate)
-            return rate, Odds(np.full_like(rate, np.nan), np.ones_like(rate), rate)
-        odds = self.fit.layers.odds(features, amount)
-        return self.fit.calibration(odds.margin), odds
+    def score(self, features: np.ndarray, amount: Any) -> tuple[np.ndarray, Odds, Any]:
+        """Of each row of a matrix, or of a single row. Also returns the layers' odds and the deep trees' dissent."""
+        fit = self.fit
+        if fit is None:
+            score = expit(self._novelty_margin(features))
+            return score, Odds(np.full_like(score, np.nan), np.ones_like(score), score), np.nan
+        odds = fit.layers.odds(features, amount)
+        margin = odds.margin
+        dissent: Any = np.nan
+        if fit.blend.trees:
+            dissent = fit.blend.dissent(features, odds)
+            margin = margin + fit.blend.say * np.nan_to_num(dissent)
+        if self._novelty:
+            share = (1 - fit.frauds / FRAUDS_TO_HAND_OVER) ** 2
+            margin = margin + share * (self._novelty_margin(features) - margin)
+        return fit.calibration(margin), odds, dissent
+
+    def _novelty_margin(self, features: np.ndarray) -> np.ndarray:
+        if self._novelty:
+            return self._novelty.margin(features, self.window.fraud_rate)
+        return np.full(features.shape[:-1], logit(self.window.fraud_rate))
 
     def assess(self, features: np.ndarray, amount: np.ndarray) -> Scores:
-        score, odds = self.score(features, amount)
+        score, odds, dissent = self.score(features, amount)
         return Scores(
-            score=score,
+            score=np.maximum(score, self._surges.floors(features).max(axis=1, initial=0)),
             margin=np.full(len(score), np.nan) if self.warming_up else odds.margin,
+            dissent=np.full(len(score), dissent, np.float32),
             layer1=odds.layer1.astype(np.float32),
             layer2=odds.layer2.astype(np.float32),
             version=np.full(len(score), self.version, np.int32),
             warming_up=np.full(len(score), self.warming_up),
         )
+
+    def contributions(self, features: np.ndarray, amount: np.ndarray) -> np.ndarray:
+        """By row and feature: how much it does to raise the score, in no particular unit."""
+        contributions = np.zeros(features.shape)
+        if self.fit:
+            known = self.fit.layers.contributions(features, amount)
+            contributions[:, : known.shape[1]] = known
+        elif self._novelty:
+            contributions[:, self._novelty.columns] = self._novelty.contributions(features)
+        floors = self._surges.floors(features)
+        if floors.any():
+            is_decisive = floors > self.score(features, amount)[0][:, None]
+            contributions[:, self._surges.columns] += is_decisive * (contributions.max() + 1)
+        return contributions
 
     def learn_before(self, feedback: Feedback, time: np.ndarray, labels_until: float) -> None:
         """Learn from the labels that are older than all of a batch, whose rows have these times."""
@@ -144,7 +186,7 @@ class Model:
             return
         rows = as_rows(examples, weight)[self._rng.permutation(taught)]
         if self.fit:
-            self.fit.layers.learn(rows, self._rng)
+            self.fit.layers.learn(rows, self.schedule.is_wary, self._rng)
         if self._pending:
             self._pending.missed.append(rows)
 
@@ -157,6 +199,8 @@ class Model:
         With `wait` the swap comes at a fixed point of the stream, so that speed cannot change a score.
         Unless it is in the `background`, that point is now, and a failure is raised.
         """
+        if self.rows >= max(FIRST_SURVEY, min(1.5 * self._surveyed_at, self._surveyed_at + MOST_UNSURVEYED)):
+            self._survey(features)
         if self._pending is None and self.schedule.is_due(self.now, len(self.window.rows), self.warming_up):
             self._start_refresh(features, background)
         pending = self._pending
@@ -168,7 +212,7 @@ class Model:
         try:
             fit = pending.fit.result()
             if pending.missed:
-                fit.layers.learn(Rows.concat(pending.missed), self._rng)
+                fit.layers.learn(Rows.concat(pending.missed), self.schedule.is_wary, self._rng)
         except Exception:
             if not background:
                 raise
@@ -179,7 +223,29 @@ class Model:
         self.last_version += 1
         self.version = self.last_version
         self.fitting_seconds += fit.seconds
+        if fit.frauds >= FRAUDS_TO_HAND_OVER:
+            self._novelty = None
         return True
+
+    def _survey(self, features: Sequence[Feature]) -> None:
+        """Fit what needs no labels."""
+        self._surveyed_at = self.rows
+        rows = self.window.rows
+        usual = np.flatnonzero(rows.status != Status.FRAUD)
+        if not len(usual) or not features:
+            return
+        # An attack may still be going on, or be waiting for its labels.
+        settled = rows.time.max() - (
+            max(DAY, self.window.reporting.delays.quantile(0.5)) if self.fit else DAY
+        )
+        is_a_day_known = rows.time.min() < settled - DAY
+        self._surges = Surges.fit(
+            rows.features, usual[(rows.time[usual] < settled) & is_a_day_known], features
+        )
+        if self.fit is None or self.fit.frauds < FRAUDS_TO_HAND_OVER:
+            rng = np.random.default_rng([self.settings.seed, self.rows])
+            sample = widen(rows.features[usual], len(features))
+            self._novelty = Novelty.fit(sample, 1 / rows.inclusion_probability[usual], features, rng)
 
     def _start_refresh(self, features: Sequence[Feature], background: bool) -> None:
         self.window.slide(self.now)
@@ -203,7 +269,19 @@ class Model:
         seed = (self.settings.seed, self.last_version)
         sees_alerts = self.window.sees_its_alerts(self.now)
         thread = ThreadPoolExecutor(1, "refresh")
-        fit = thread.submit(refit, layers, examples, weight, list(features), seed, burst, sees_alerts)
+        blend = self.fit.blend if self.fit else Blend()
+        fit = thread.submit(
+            refit,
+            layers,
+            examples,
+            weight,
+            list(features),
+            seed,
+            burst,
+            sees_alerts,
+            blend,
+            self.fraud_labels,
+        )
         thread.shutdown(wait=False)
         self._pending = PendingRefresh(fit, lag)
 
@@ -232,6 +310,7 @@ class Model:
             "layers": fit.layers.state(),
             "calibration": fit.calibration._asdict(),
             "frauds": fit.frauds,
+            "blend": fit.blend.state(),
         }
 
     def restore(self, state: StateDict, features: Sequence[Feature]) -> None:
@@ -244,7 +323,9 @@ class Model:
         if fit and fit["layers"] and fit["settings"] == self._fitted_by():
             layers = self._unfitted.clone()
             layers.restore(fit["layers"])
-            self.fit = Fit(layers, Calibration(**fit["calibration"]), fit["frauds"])
+            self.fit = Fit(
+                layers, Calibration(**fit["calibration"]), fit["frauds"], Blend.from_state(fit["blend"])
+            )
         elif fit:
             log.info("Relearning the layers from the window")
             self.schedule.hurry()
@@ -252,6 +333,8 @@ class Model:
         self.version = state["version"]
         self.last_version = state["version"]
         self.schedule = Schedule(**state["schedule"])
+        if self.rows >= FIRST_SURVEY:
+            self._survey(features)
 
     def _fitted_by(self) -> StateDict:
         return {name: getattr(self.settings, name) for name in _FITTED_BY}

@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 
 from stream_icll.columns import widen
-from stream_icll.features.featurizer import Feature
+from stream_icll.features.listing import Feature
 from stream_icll.icll.layers import Layers
 from stream_icll.imbalance.samplers import Rows
+from stream_icll.model.blend import Blend
 from stream_icll.model.calibration import Calibration
 from stream_icll.model.examples import Examples
 from stream_icll.model.selection import stands_for
@@ -20,6 +21,7 @@ from stream_icll.schema.labels import Status
 # are what is scarce. Three parameters of calibration need far fewer than the layers do.
 FIT_MEMORY = 4_000
 CALIBRATION_MEMORY = 200
+BLEND_MEMORY = 1_500
 # After a burst, the latest rows of both classes count this much more, so that a new pattern can outweigh its past.
 BURST_MEMORY = 40
 BURST_FOCUS = 6.0
@@ -47,6 +49,7 @@ class Fit:
     layers: Layers
     calibration: Calibration
     frauds: int  # that it was fitted on
+    blend: Blend
     seconds: float = 0.0
     curve: ThresholdCurve | None = None  # not stored, since a policy has by then made its choice
 
@@ -63,6 +66,8 @@ def refit(
     seed: Sequence[int],
     burst: bool,
     sees_alerts: bool,
+    blend: Blend,
+    fraud_labels: int,
 ) -> Fit:
     """Fit `layers` in place. Shares nothing with the scoring thread."""
     began = time.perf_counter()
@@ -71,15 +76,23 @@ def refit(
     later_frauds = fraud.sum() - np.searchsorted(np.sort(examples.time[fraud]), examples.time, "right")
 
     recency = np.exp(-later_frauds / FIT_MEMORY)
+    steady = as_rows(examples, weight * recency)
     if burst:
         recency += BURST_FOCUS * np.exp(-later_frauds / BURST_MEMORY)
-    layers.fit(as_rows(examples, weight * recency), features, np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    layers.fit(as_rows(examples, weight * recency), features, burst, rng)
+
+    if sees_alerts:
+        blend_weight = weight * np.exp(-later_frauds / BLEND_MEMORY)
+        blend = blend.judged(examples.margin, examples.dissent, fraud, blend_weight, fraud_labels)
+    if blend.is_due(examples.score[fraud][np.argsort(examples.time[fraud])], fraud_labels):
+        blend = blend.grown(steady, layers.edges, fraud_labels, rng)
 
     # Rows that are eight memories old weigh next to nothing.
     recent = np.isfinite(examples.margin) & (later_frauds < 8 * CALIBRATION_MEMORY)
     # Without the alerts' outcomes the threshold would sink at each refresh, and hide ever more. Defaults are safer.
     recent &= sees_alerts
-    margin = examples.margin[recent]
+    margin = examples.margin[recent] + blend.say * np.nan_to_num(examples.dissent[recent])
     recent_weight = (weight * np.exp(-later_frauds / CALIBRATION_MEMORY))[recent]
     # A held-out row stands for many, but is the evidence of one (Kish's design effect).
     multiples = stands_for(examples)[recent & fraud]
@@ -88,4 +101,4 @@ def refit(
     calibration = Calibration.fit(margin, fraud[recent], recent_weight / design_effect)
     curve = ThresholdCurve.of(calibration(margin), fraud[recent], recent_weight)
     curve.frauds = round(effective_frauds)
-    return Fit(layers, calibration, int(fraud.sum()), time.perf_counter() - began, curve)
+    return Fit(layers, calibration, int(fraud.sum()), blend, time.perf_counter() - began, curve)

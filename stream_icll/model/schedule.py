@@ -44,6 +44,11 @@ class Schedule:
     def in_burst(self) -> bool:
         return self.excess >= min(BURST * 2 ** min(self.bursts, 10), MOST_SURPRISE)
 
+    @property
+    def is_wary(self) -> bool:
+        """Something new may be beginning, or has just set off a refresh."""
+        return self.excess > 0.5 or self.bursts > 0
+
     def is_due(self, now: float, window: int, warming_up: bool) -> bool:
         enough = min(max(SURPRISE_SHARE * self.window_surprise, LEAST_SURPRISE), MOST_SURPRISE)
         if self.in_burst or self.surprise >= enough:
@@ -64,4 +69,5 @@ class Schedule:
             window_surprise=window_surprise,
             usual_rate=window_surprise / (transactions + 1),
             bursts=self.bursts + 1 if self.in_burst else 0,
+            excess=min(self.excess, 1.0),  # it stays wary, unless the transactions that follow show no cause
         )

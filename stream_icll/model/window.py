@@ -6,6 +6,7 @@ sooner than clean rows bias nothing, and a feed of chargebacks alone has clean e
 """
 
 import numpy as np
+from scipy.special import expit
 
 from stream_icll.columns import Buffer
 from stream_icll.durations import DAY
@@ -60,7 +61,9 @@ class Window:
 
     def sample(self, offered: Examples) -> Examples:
         """Half of the space goes to rows in proportion to their score: the hard ones teach the most."""
-        priority = 1 + offered.score / self.fraud_rate
+        # By the layers' own say, or a surge would push all else out.
+        score = np.minimum(offered.score, 10 * expit(offered.margin))
+        priority = 1 + np.nan_to_num(score / self.fraud_rate, nan=1.0)
         rate = self.sampling_rates[_LEGITIMATE]
         drawn = np.flatnonzero(self._draws(offered.key, _LEGITIMATE) < rate * priority)
         examples = offered[drawn]

@@ -33,6 +33,7 @@ class Shadow:
         # By row id.
         self.score = np.empty(rows, np.float32)
         self._margin = np.empty(rows, np.float32)
+        self._dissent = np.empty(rows, np.float32)
         self._alert = np.empty(rows, bool)
         self._row_ids: list[np.ndarray] = []  # of each row of the history
         self._seconds = 0.0
@@ -61,6 +62,7 @@ class Shadow:
 
         self.score[new.row_id] = scores.score
         self._margin[new.row_id] = scores.margin
+        self._dissent[new.row_id] = scores.dissent
         self._alert[new.row_id] = decisions.alert
         self._row_ids.append(step.answers.row_id)
         self._seconds += time.thread_time() - began
@@ -74,7 +76,10 @@ class Shadow:
         margin = self._margin[row_ids].astype(float)
         action = unblocked_action(self._alert[row_ids])
         return Feedback(
-            feedback.updates, Examples.of(feedback.frauds, score=score, margin=margin, action=action)
+            feedback.updates,
+            Examples.of(
+                feedback.frauds, score=score, margin=margin, dissent=self._dissent[row_ids], action=action
+            ),
         )
 
     def results(self, of_detector: Results) -> Results:

@@ -1,15 +1,18 @@
 """Columns to the batches that the detector takes: numbers, and keyed hashes in place of all text."""
 
 from dataclasses import dataclass
+from functools import reduce
 from math import nan
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from stream_icll.hashing import hash_ids, hash_values, scramble
+from stream_icll.durations import DAY
+from stream_icll.hashing import hash_ids, hash_values, owned_keys, scramble
 from stream_icll.jit import jit
 from stream_icll.schema.cells import distinct, read_names
+from stream_icll.schema.derived import AGE, read_dates, read_groups
 from stream_icll.schema.numbers import LONG_CODE, parse_amounts, read_feature
 from stream_icll.settings import Roles
 
@@ -27,6 +30,7 @@ class Transactions:
     time: np.ndarray
     amount: np.ndarray
     entities: np.ndarray  # a column for each of the roles' entities
+    mirrors: np.ndarray  # the first two of those, each hashed as the other would be
     numbers: dict[str, np.ndarray]
     categories: dict[str, np.ndarray]
 
@@ -83,18 +87,27 @@ class Encoder:
         """`ids` are as `spell` gives them. The columns may be of any type."""
         key = id_keys(ids)
         digest = scramble(key, 0) + scramble(time.view(np.uint64), 1)
+        derived: dict[str, np.ndarray] = {}  # categories, which are no part of the digest
         entities = np.zeros((len(key), len(self.roles.entity)), np.uint64)
+        mirrors = np.zeros((len(key), 2 if len(self.roles.entity) > 1 else 0), np.uint64)
         for position, name in enumerate(self.roles.entity):
-            if name in columns:
-                entities[:, position] = self.entity(name, columns[name])
-                digest += entities[:, position]
+            if name not in columns:
+                entities[:, position] = self.composite(name, columns, len(key))
+                continue
+            texts, positions = distinct(columns[name])
+            names = read_names(texts)
+            entities[:, position] = self._hash_given(name, names)[positions]
+            digest += entities[:, position]
+            derived |= self._groups(name, texts, positions)
+            if position < mirrors.shape[1]:
+                mirrors[:, position] = self._hash_given(self.roles.entity[1 - position], names)[positions]
 
         # Without an amount role, every transaction weighs the same.
         amount = np.full(len(key), nan if self.roles.amount else 1.0)
         numbers = {}
         categories = {}
         for name, column in columns.items():
-            if name in self.roles.entity:
+            if name in self.roles.entity or name in self.roles.ignore:
                 continue
             salt = self.salt(name)
             if name == self.roles.amount:
@@ -102,14 +115,19 @@ class Encoder:
                 number, category, _ = encode_numbers(amount, salt)
                 amount[np.isnan(number)] = nan
                 category[:] = 0
+                _add_to_digest(digest, salt[0], number, category)
             else:
-                number, category = self._feature(name, column, salt)
-            _add_to_digest(digest, salt[0], number, category)
+                number, category, words, positions = self._feature(name, column, salt)
+                _add_to_digest(digest, salt[0], number, category)
+                derived |= self._groups(name, words, positions)
+                if dates := read_dates(words, self.roles):
+                    numbers[f"{name}.{AGE}"], is_date = _ages(dates, len(words), positions, time)
+                    category[is_date] = 0
             if not np.isnan(number).all():
                 numbers[name] = number
             if category.any():
                 categories[name] = category
-        return Transactions(key, digest, time, amount, entities, numbers, categories)
+        return Transactions(key, digest, time, amount, entities, mirrors, numbers, derived | categories)
 
     def hash(self, name: str, texts: list[str]) -> np.ndarray:
         return hash_values(self._secret, name, texts)
@@ -121,21 +139,48 @@ class Encoder:
     def entity(self, name: str, column: pa.Array) -> np.ndarray:
         """Each cell's hash, or 0 for a missing one."""
         texts, positions = distinct(column)
-        given = np.fromiter(map(bool, texts), bool)
-        return (self.hash(name, read_names(texts)) * given)[positions]
+        return self._hash_given(name, read_names(texts))[positions]
 
-    def _feature(self, name: str, column: pa.Array, salt: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A column's numbers and categories."""
+    def composite(self, name: str, columns: dict[str, pa.Array], rows: int) -> np.ndarray:
+        """The hashes of an entity such as card+zip, which is missing where any of its parts is."""
+        parts = name.split("+")
+        if not columns.keys() >= set(parts):
+            return np.zeros(rows, np.uint64)
+        return reduce(owned_keys, [self.entity(part, columns[part]) for part in parts])
+
+    def _hash_given(self, name: str, texts: list[str]) -> np.ndarray:
+        return self.hash(name, texts) * np.fromiter(map(bool, texts), bool, len(texts))
+
+    def _groups(self, name: str, texts: list[str], positions: np.ndarray) -> dict[str, np.ndarray]:
+        """The categories that a column's addresses fall in, by their own columns' names."""
+        return {
+            f"{name}.{kind}": self._hash_given(f"{name}.{kind}", groups)[positions]
+            for kind, groups in read_groups(texts).items()
+        }
+
+    def _feature(
+        self, name: str, column: pa.Array, salt: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, list[str], np.ndarray]:
+        """A column's numbers and categories; and if any cell is a word, the distinct texts and each row's."""
         kind = column.type
         if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
             values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
             numbers, categories, any_long = encode_numbers(values, salt)
             if not any_long:
-                return numbers, categories
+                return numbers, categories, [], np.empty(0, int)
         texts, positions = distinct(column)
         readings: list[Any] = list(map(read_feature, texts))
         words = [i for i, reading in enumerate(readings) if type(reading) is str]
         values = np.array([nan if type(reading) is str else reading for reading in readings], np.float64)
         numbers, categories, _ = encode_numbers(values, salt)
         categories[words] = self.hash(name, [readings[i] for i in words])
-        return numbers[positions], categories[positions]
+        return numbers[positions], categories[positions], texts if words else [], positions
+
+
+def _ages(
+    dates: dict[int, float], texts: int, positions: np.ndarray, time: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """By row: the days since its date, and whether it has one. `dates` are some of so many distinct texts."""
+    seconds = np.full(texts, nan)
+    seconds[list(dates)] = list(dates.values())
+    return ((time - seconds[positions]) / DAY).astype(np.float32), np.isin(positions, list(dates))

@@ -63,7 +63,12 @@ class Decoder:
         self._encoder = encoder
         self._roles = roles
         self._payloads = PayloadReader(max_bytes, registry)
-        self._no_features = {roles.id_field, *roles.time_fields, roles.label, *roles.ignore} - {*roles.entity}
+        self._no_features = {
+            roles.id_field,
+            *roles.time_fields,
+            roles.label,
+            *roles.ignore,
+        } - roles.entity_columns
         self._label_aliases = {
             new: old for new, old in roles.aliases.items() if old in LABEL_FIELDS and new not in LABEL_FIELDS
         }

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from msgspec import msgpack
 
 from stream_icll.columns import widen
 from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
@@ -21,6 +22,9 @@ PAGE = 256  # blocks read at once, since each label of a large batch may want an
 MOST_PRUNED = 640  # blocks in one step: several times what a step adds, so that pruning keeps up
 
 HEAD = head_layout()
+
+# Rows that wait for a label, and those of them that are not quiet yet. Each block has the time of its oldest of either.
+Queue = Literal["waiting", "unquiet"]
 
 
 def _packed(columns: Mapping[str, np.ndarray], layout: np.dtype) -> np.ndarray:
@@ -56,8 +60,20 @@ def _blobs(records: np.ndarray, starts: np.ndarray) -> list[bytes]:
     return [content[start:end] for start, end in pairwise([*cuts, None])]
 
 
-def _oldest_waiting(heads: np.ndarray, starts: np.ndarray) -> list[float | None]:
-    waiting_times = np.where(heads["status"] == Status.WAITING, heads["time"], np.inf)
+def _packed_reasons(reasons: np.ndarray, alert: np.ndarray, blocks: int) -> list[bytes | None]:
+    """For each block that has alerts, their reasons by position."""
+    by_block: list[dict[int, Any]] = [{} for _ in range(blocks)]
+    for row in np.flatnonzero(alert).tolist():
+        by_block[row // SIZE][row % SIZE] = reasons[row]
+    return [msgpack.encode(each) if each else None for each in by_block]
+
+
+def _is_in(queue: Queue, heads: np.ndarray) -> np.ndarray:
+    return (heads["status"] == Status.WAITING) & ~(heads["is_quiet"] & (queue == "unquiet"))
+
+
+def _oldest(queue: Queue, heads: np.ndarray, starts: np.ndarray) -> list[float | None]:
+    waiting_times = np.where(_is_in(queue, heads), heads["time"], np.inf)
     return [None if time == np.inf else time for time in np.minimum.reduceat(waiting_times, starts).tolist()]
 
 
@@ -98,31 +114,33 @@ class BlockTable:
             numbers, lambda heads: (locate(heads["key"], keys) != NO_ROW) & (heads["time"] >= since)
         )
 
-    def waiting(self, before: float, most: int) -> ScoredTransactions:
-        query = "SELECT number FROM icll_blocks WHERE waiting < ? ORDER BY waiting LIMIT ?"
+    def oldest(self, queue: Queue, before: float, most: int) -> ScoredTransactions:
+        query = f"SELECT number FROM icll_blocks WHERE {queue} < ? ORDER BY {queue} LIMIT ?"
         numbers = np.array(self._db.all(query, before, max(1, most // SIZE)), np.int64)
-        found = self._read(
-            numbers, lambda heads: (heads["status"] == Status.WAITING) & (heads["time"] < before)
-        )
-        return found[:most]
+        return self._read(numbers, lambda heads: _is_in(queue, heads) & (heads["time"] < before))[:most]
 
-    def oldest_waiting(self) -> float:
-        oldest = self._db.one("SELECT min(waiting) FROM icll_blocks WHERE waiting IS NOT NULL")
+    def oldest_time(self, queue: Queue) -> float:
+        oldest = self._db.one(f"SELECT min({queue}) FROM icll_blocks WHERE {queue} IS NOT NULL")
         return np.inf if oldest is None else oldest
 
     def details(self, row_ids: np.ndarray, retirements: Sequence[Retirement]) -> Details:
         distinct = np.unique(row_ids)
         parts = []
         for page in _pages(row_ids // SIZE):
-            rows = self._among("SELECT number, categories, features, details FROM icll_contents", page)
+            rows = self._among(
+                "SELECT number, categories, features, details, reasons FROM icll_contents", page
+            )
             if len(rows) < len(page):
                 raise StaleStateError(
                     "Another worker has just pruned a transaction that this one was reading"
                 )
-            for number, categories, features, blob in sorted(rows):
+            for number, categories, features, blob, reasons in sorted(rows):
                 first, last = distinct.searchsorted([number * SIZE, (number + 1) * SIZE])
                 records = np.frombuffer(blob, details_layout(categories, features))
-                parts.append(Details.from_flat(_unpacked(records, distinct[first:last] % SIZE)))
+                at = distinct[first:last] % SIZE
+                by_position = msgpack.decode(reasons) if reasons else {}
+                found = np.fromiter(map(by_position.get, at.tolist()), object, len(at))
+                parts.append(Details.from_flat(_unpacked(records, at) | {"reasons": found}))
                 for retirement in retirements:
                     if number <= retirement.block:
                         narrow_details(parts[-1], retirement)
@@ -143,7 +161,8 @@ class BlockTable:
             number=numbers,
             format=formats,
             latest=np.maximum.reduceat(transactions.time, starts).tolist(),
-            waiting=_oldest_waiting(heads, starts),
+            waiting=_oldest("waiting", heads, starts),
+            unquiet=_oldest("unquiet", heads, starts),
             heads=head_blobs,
         )
         entities = transactions.entities.shape[1]
@@ -158,6 +177,7 @@ class BlockTable:
             features=[features] * len(starts),
             bodies=_blobs(_packed(columns, body_layout(entities)), starts),
             details=_blobs(_packed(details.flat(), details_layout(categories, features)), starts),
+            reasons=_packed_reasons(details.reasons, transactions.decisions.alert, len(starts)),
         )
         return Heads(list(zip(numbers, head_blobs, formats, strict=True)))
 
@@ -173,10 +193,11 @@ class BlockTable:
             for name, values in outcomes.flat().items():
                 as_given &= np.array_equal(heads.records[name][at], expected[name][rows])
                 heads.records[name][at] = values[rows]
-            waiting = _oldest_waiting(heads.records, heads.starts)
+            waiting = _oldest("waiting", heads.records, heads.starts)
+            unquiet = _oldest("unquiet", heads.records, heads.starts)
             self._db.each(
-                f"UPDATE icll_blocks SET waiting = ?, heads = ?, format = {FORMAT} WHERE number = ?",
-                zip(waiting, _blobs(heads.records, heads.starts), heads.numbers, strict=True),
+                f"UPDATE icll_blocks SET waiting = ?, unquiet = ?, heads = ?, format = {FORMAT} WHERE number = ?",
+                zip(waiting, unquiet, _blobs(heads.records, heads.starts), heads.numbers, strict=True),
             )
         return as_given
 

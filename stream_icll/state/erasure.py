@@ -4,9 +4,11 @@ Their transactions stay, as if they had come without the entity. All is rewritte
 the last turn has them reload.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from stream_icll.features.featurizer import pair_keys
+from stream_icll.hashing import is_owned, owned_keys, pair_keys
 from stream_icll.serialization import StateDict
 from stream_icll.state.blocks import BlockTable
 from stream_icll.state.checkpoints import Checkpoint, DamagedCheckpoint
@@ -17,9 +19,13 @@ JOURNAL_PAGE = 32
 
 
 class Erasure:
-    """Of the entities with these hashes, and of their pairings with others."""
+    """Of the entities with these hashes, and of their pairings with others.
 
-    def __init__(self, storage: Storage, entities: np.ndarray) -> None:
+    `composites` are the positions of the entities, such as card+zip, that these are part of.
+    """
+
+    def __init__(self, storage: Storage, entities: np.ndarray, composites: Sequence[int] = ()) -> None:
+        self._composites = composites
         self.transactions = 0  # that were linked to them
         self.had_history = False
         self._storage = storage
@@ -96,6 +102,8 @@ class Erasure:
         erased = (hashes * np.isin(hashes, self._entities)).max(axis=1, initial=0)
         rows = erased != 0
         digest -= erased  # it is a sum, from which the rest of the row could be subtracted
+        composites = entities[rows][:, [at for at in self._composites if at < entities.shape[1]]]
+        self._entities = np.union1d(self._entities, composites[composites != 0])
         self._pairs = np.union1d(self._pairs, self._pairs_with(entities[rows].ravel()))
         self._blank(entities)
         self._blank(categories)
@@ -117,20 +125,27 @@ class Erasure:
             checkpoints.delete(checkpoint)
             return
         featurizer = state["detector"]["featurizer"]
-        pairs = np.append(self._pairs, self._pairs_with(featurizer["histories"]["keys"]))
-        found = [
-            _drop_rows(featurizer["histories"], "keys", self._entities),
-            _drop_rows(featurizer["fraud_log"], "entities", self._entities),
-            _drop_rows(featurizer["categories"], "keys", np.append(self._entities, pairs)),
-        ]
+        others = featurizer["histories"]["keys"]
+        erased = np.concatenate([self._entities, self._pairs, self._pairs_with(others)])
+        # These have keys that begin as their entity's does: composite entities, and all links.
+        owned = [featurizer["histories"], *featurizer["links"].values(), *featurizer["amounts"].values()]
+        found = [_drop_rows(table, "keys", is_owned(table["keys"], self._entities)) for table in owned]
+        for table in (featurizer["pairs"], featurizer["categories"]):
+            found.append(_drop_rows(table, "keys", np.isin(table["keys"], erased)))
+        log = featurizer["fraud_log"]
+        found.append(_drop_rows(log, "entities", is_owned(log["entities"], self._entities)))
+        # Links to them from other entities.
+        meetings = featurizer["links"]["meetings"]
+        towards = [owned_keys(others, np.full_like(others, entity)) for entity in self._entities]
+        found.append(_drop_rows(meetings, "keys", np.isin(meetings["keys"], towards)))
         if any(found):
             self.had_history = True
             checkpoints.write(checkpoint, state)
 
 
-def _drop_rows(table: StateDict, by: str, keys: np.ndarray) -> bool:
+def _drop_rows(table: StateDict, by: str, dropped: np.ndarray) -> bool:
     """Returns whether there were any."""
-    kept = ~np.isin(table[by], keys)
+    kept = ~dropped
     table[by] = table[by][kept]
     table["values"] = table["values"][kept]
     return not kept.all()

@@ -87,6 +87,9 @@ def tables(database: Database) -> None:
     entities = len(roles["entity"]) if roles else 0
     database.run(f"ALTER TABLE icll_contents ADD COLUMN entities INTEGER NOT NULL DEFAULT {entities}")
     database.run("ALTER TABLE icll_parked_labels ADD COLUMN source SMALLINT NOT NULL DEFAULT 0")
+    database.run("ALTER TABLE icll_contents ADD COLUMN reasons {bytes}")
+    database.run("ALTER TABLE icll_blocks ADD COLUMN unquiet DOUBLE PRECISION")
+    database.run("CREATE INDEX icll_blocks_unquiet ON icll_blocks (unquiet) WHERE unquiet IS NOT NULL")
     for column in ("shown_time DOUBLE PRECISION", "labels BIGINT", "frauds BIGINT"):
         database.run(f"ALTER TABLE icll_checkpoints ADD COLUMN {column} NOT NULL DEFAULT 0")
     database.run("UPDATE icll_checkpoints SET shown_time = time")
@@ -109,7 +112,8 @@ def _renamed(table: StateDict) -> StateDict:
 
 def heads(columns: StateDict) -> StateDict:
     """Every label was a chargeback."""
-    return _renamed(columns) | {"source": np.zeros(len(columns["status"]), np.int8)}
+    count = len(columns["status"])
+    return _renamed(columns) | {"source": np.zeros(count, np.int8), "is_quiet": np.zeros(count, bool)}
 
 
 def bodies(columns: StateDict) -> StateDict:
@@ -117,13 +121,15 @@ def bodies(columns: StateDict) -> StateDict:
     return _renamed(columns) | {
         "action": columns["alert"].astype(np.int8),
         "pass_probability": np.ones(len(columns["alert"]), np.float32),
+        "dissent": np.full(len(columns["alert"]), np.nan, np.float32),
     }
 
 
 def _examples(old: StateDict) -> StateDict:
     """Which of them alerted was not kept."""
     count = len(old["key"])
-    added = {"source": np.zeros(count, np.int8), "action": np.zeros(count, np.int8)}
+    added: StateDict = {"source": np.zeros(count, np.int8), "action": np.zeros(count, np.int8)}
+    added["dissent"] = np.full(count, np.nan, np.float32)
     return _renamed(old) | added | {"pass_probability": np.ones(count, np.float32)}
 
 
@@ -171,6 +177,7 @@ def journal_entry(old: StateDict) -> StateDict:
 def checkpoint(old: StateDict) -> StateDict:
     detector = old["pipeline"]["detector"]
     featurizer = detector["featurizer"]
+    no_counters = {"keys": np.empty(0, np.uint64), "names": [], "values": np.empty((0, 0))}
     return {
         "format": 3,
         "retirements": 0,
@@ -179,6 +186,9 @@ def checkpoint(old: StateDict) -> StateDict:
             "featurizer": {
                 "histories": featurizer["histories"] | {"names": _HISTORY_COUNTERS.split()},
                 "fraud_log": {"names": [], "entities": np.empty(0, np.uint64), "values": np.empty((0, 0))},
+                "pairs": no_counters,
+                "links": {"meetings": no_counters, "varieties": no_counters},
+                "amounts": {"meetings": no_counters, "varieties": no_counters},
                 "categories": featurizer["categories"] | {"names": _CATEGORY_COUNTERS.split()},
             },
             "model": _model(detector["model"], old["pipeline"]["monitor"]["feed"]),
@@ -189,6 +199,17 @@ def checkpoint(old: StateDict) -> StateDict:
     }
 
 
+def _layers(old: StateDict) -> StateDict:
+    """Layer 2 was asked of every row, and still is until the next refresh."""
+    adapter = {
+        "feature": np.empty((0, 6), np.int32),
+        "threshold": np.empty((0, 6), np.float32),
+        "scales": np.empty((0, 64)),
+        "weights": np.empty((0, 64)),
+    }
+    return old | {"layers": [layer | {"adapter": adapter} for layer in old["layers"]], "easy_margin": np.nan}
+
+
 def _model(old: StateDict, feed: StateDict) -> StateDict:
     heard = feed["latest"] if feed["silence"] else old["now"]
     window = old["window"]
@@ -196,7 +217,8 @@ def _model(old: StateDict, feed: StateDict) -> StateDict:
     if "fit" in old:
         fit = {
             "settings": old["recipe"],
-            "layers": old["fit"]["layers"],
+            "layers": old["fit"]["layers"] and _layers(old["fit"]["layers"]),
+            "blend": {"trees": None, "say": 0.0, "due_at": 0},
             "calibration": dict(
                 zip(("low_slope", "high_slope", "shift"), old["fit"]["calibration"], strict=True)
             ),

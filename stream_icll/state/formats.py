@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_icll.features.featurizer import Feature
+from stream_icll.features.listing import Feature
 
 FORMAT = 3
 
@@ -24,12 +24,13 @@ CREATE TABLE icll_metadata (format INTEGER NOT NULL, document TEXT NOT NULL);
 
 CREATE TABLE icll_blocks (
     number {number}, latest DOUBLE PRECISION NOT NULL, waiting DOUBLE PRECISION, heads {bytes},
-    format INTEGER NOT NULL
+    format INTEGER NOT NULL, unquiet DOUBLE PRECISION
 );
 CREATE INDEX icll_blocks_waiting ON icll_blocks (waiting) WHERE waiting IS NOT NULL;
+CREATE INDEX icll_blocks_unquiet ON icll_blocks (unquiet) WHERE unquiet IS NOT NULL;
 CREATE TABLE icll_contents (
     number {number}, format INTEGER NOT NULL, entities INTEGER NOT NULL, categories INTEGER, features INTEGER,
-    bodies {bytes}, details {bytes}
+    bodies {bytes}, details {bytes}, reasons {bytes}
 );
 CREATE TABLE icll_keys (key BIGINT, block BIGINT, PRIMARY KEY (key, block)) {clustered};
 
@@ -112,7 +113,14 @@ class Metadata(msgspec.Struct):
 
 _HEADS = {
     2: [("key", "<u8"), ("time", "<f8"), ("known", "<f8"), ("status", "i1")],
-    3: [("key", "<u8"), ("time", "<f8"), ("label_time", "<f8"), ("status", "i1"), ("source", "i1")],
+    3: [
+        ("key", "<u8"),
+        ("time", "<f8"),
+        ("label_time", "<f8"),
+        ("status", "i1"),
+        ("source", "i1"),
+        ("is_quiet", "?"),
+    ],
 }
 _SCORED = [
     *[("amount", "<f8"), ("score", "<f8"), ("margin", "<f8")],
@@ -122,7 +130,7 @@ _BODIES = {
     2: [("digest", "<u8"), ("active", "<f8"), *_SCORED, ("alert", "?"), ("warming_up", "?")],
     3: [
         *[("digest", "<u8"), ("active_time", "<f8"), *_SCORED],
-        *[("warming_up", "?"), ("action", "i1"), ("pass_probability", "<f4")],
+        *[("warming_up", "?"), ("action", "i1"), ("pass_probability", "<f4"), ("dissent", "<f4")],
     ],
 }
 
@@ -146,15 +154,15 @@ _CLOCK = (
     *("now", "settled", "vouched", "paused", "rows", "gap", "stride", "votes", "stale", "last_vote"),
     *("offset", "home_offset", "jumped_at", "skipped", "turns"),
 )
-_OUTCOMES = ("status", "label_time", "source")
+_OUTCOMES = ("status", "label_time", "source", "is_quiet")
 _TRANSACTIONS = (
     *("row_id", "key", "digest", "time", "active_time", "amount", "entities", "deviation"),
-    *("score", "margin", "layer1", "layer2", "version", "warming_up"),
+    *("score", "margin", "dissent", "layer1", "layer2", "version", "warming_up"),
     *("action", "pass_probability"),
     *_OUTCOMES,
 )
 _EXAMPLES = (
-    *("key", "time", "amount", "score", "margin", "features", "status", "label_time"),
+    *("key", "time", "amount", "score", "margin", "dissent", "features", "status", "label_time"),
     *("source", "action", "pass_probability"),
     *("inclusion_probability", "priority", "release_time"),
 )
@@ -179,9 +187,11 @@ JOURNAL_ENTRY = {
 }
 
 _COUNTERS = ("keys", "names", "values")
+_LINKS = {"meetings": _COUNTERS, "varieties": _COUNTERS}
 _DELAYS = ("steps", "shares")
 _LAYER = {
     "learner": {"trees": ("feature", "threshold", "value", "mass"), "intercept": None},
+    "adapter": ("feature", "threshold", "scales", "weights"),
     "gain": None,
     "recent": None,
     "costs": ("weight", "usual_amount"),
@@ -216,9 +226,19 @@ _MODEL = {
             "space": ("columns", "edges", "scale"),
             "clusters": ("centroids", "mixed"),
             "typical": None,
+            "easy_margin": None,
         },
         "calibration": ("low_slope", "high_slope", "shift"),
         "frauds": None,
+        "blend": {
+            "trees": {
+                "nodes": ("feature", "threshold", "lower", "upper", "value"),
+                "roots": None,
+                "intercept": None,
+            },
+            "say": None,
+            "due_at": None,
+        },
     },
 }
 _CHANGE = ("kind", "start", "seen", "end", "before", "after", "columns", "settled")
@@ -267,6 +287,9 @@ CHECKPOINT = {
         "featurizer": {
             "histories": _COUNTERS,
             "fraud_log": ("names", "entities", "values"),
+            "pairs": _COUNTERS,
+            "links": _LINKS,
+            "amounts": _LINKS,
             "categories": _COUNTERS,
         },
         "model": _MODEL,

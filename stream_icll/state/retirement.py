@@ -9,14 +9,14 @@ import numpy as np
 
 from stream_icll.engine.journal_entry import JournalEntry
 from stream_icll.engine.records import Details
-from stream_icll.features.featurizer import Feature, encoded_features, input_features
+from stream_icll.features.listing import Feature, encoded_features, input_features
 from stream_icll.serialization import StateDict
 from stream_icll.state.formats import Metadata, Retirement
 
 
 def retire(metadata: Metadata, columns: Set[str], last_step: int, last_block: int) -> None:
     def is_retired(feature: Feature) -> bool:
-        return feature.is_input and feature.subject in columns
+        return (feature.is_input and feature.subject in columns) or feature.counterpart in columns
 
     def positions(features: Sequence[Feature]) -> list[int]:
         return [at for at, feature in enumerate(features) if is_retired(feature)]
@@ -50,7 +50,7 @@ def narrow_entry(entry: JournalEntry, retirement: Retirement) -> None:
 
 
 def narrow_checkpoint(state: StateDict, retirement: Retirement) -> None:
-    """Its layers know features by position, so they are relearned from the window."""
+    """Its trees know features by position, so they are relearned from the window."""
     model = state["detector"]["model"]
     examples = model["window"]["examples"]
     examples["features"] = _without(examples["features"], retirement.features)

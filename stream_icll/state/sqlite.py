@@ -1,6 +1,7 @@
 """The state's database as a file, for one worker."""
 
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,6 +18,7 @@ PRAGMAS = (
     "wal_autocheckpoint=5000",
 )
 
+PATIENCE = 60.0  # seconds, for another connection
 FILLER = 1 << 20  # bytes of zeros in a row
 
 
@@ -40,7 +42,7 @@ class SQLite(Database):
     def __init__(self, path: Path) -> None:
         try:
             path.touch(0o600)  # the write-ahead log inherits this
-            self.connection = sqlite3.connect(path, timeout=60, isolation_level=None)
+            self.connection = sqlite3.connect(path, timeout=PATIENCE, isolation_level=None)
             for pragma in PRAGMAS:
                 self.connection.execute(f"PRAGMA {pragma}")
         except (OSError, sqlite3.Error) as error:
@@ -73,14 +75,20 @@ class SQLite(Database):
             while self.one("PRAGMA freelist_count"):
                 self.run("INSERT INTO icll_filler VALUES (zeroblob(?))", FILLER)
             self.run("DROP TABLE icll_filler")
+        # It does not wait by itself while another connection is checkpointing.
+        deadline = time.monotonic() + PATIENCE
+        while self._fails_to_empty_log():
+            if time.monotonic() > deadline:
+                raise StorageError(
+                    "A long read, such as a backup, keeps old rows in the log; try again after it"
+                )
+            time.sleep(0.05)
+
+    def _fails_to_empty_log(self) -> bool:
         try:
-            is_busy = self.one("PRAGMA wal_checkpoint(TRUNCATE)")
+            return self.one("PRAGMA wal_checkpoint(TRUNCATE)")
         except sqlite3.Error as error:
             raise self._reported("The state database failed", error) from error
-        if is_busy:
-            raise StorageError(
-                "A long read, such as a backup, keeps old rows in the write-ahead log; try again after it"
-            )
 
     def _is_damage(self, error: Exception) -> bool:
         primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF

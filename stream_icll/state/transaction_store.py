@@ -10,9 +10,9 @@ import numpy as np
 
 from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
 from stream_icll.errors import StaleStateError
-from stream_icll.features.featurizer import Feature
+from stream_icll.features.listing import Feature
 from stream_icll.schema.labels import Labels
-from stream_icll.state.blocks import BlockTable
+from stream_icll.state.blocks import BlockTable, Queue
 from stream_icll.state.database import Database
 from stream_icll.state.formats import Metadata
 from stream_icll.state.key_index import KeyIndex
@@ -74,9 +74,15 @@ class SqlTransactionStore:
         return self._blocks.details(transactions.row_id, self._loaded.retirements)
 
     def waiting(self, before: float, most: int) -> ScoredTransactions:
-        """Nothing, while another worker is maturing them."""
-        if self._blocks.oldest_waiting() < before and self._db.take_chores():
-            return self._blocks.waiting(before, most)
+        return self._oldest("waiting", before, most)
+
+    def unquiet(self, before: float, most: int) -> ScoredTransactions:
+        return self._oldest("unquiet", before, most)
+
+    def _oldest(self, queue: Queue, before: float, most: int) -> ScoredTransactions:
+        """Nothing, while another worker is dealing with them."""
+        if self._blocks.oldest_time(queue) < before and self._db.take_chores():
+            return self._blocks.oldest(queue, before, most)
         return ScoredTransactions.empty()
 
     def set_outcomes(self, transactions: ScoredTransactions, outcomes: Outcomes) -> None:
@@ -106,7 +112,7 @@ class SqlTransactionStore:
 
     def has_due(self, labels_until: float, mature_before: float) -> bool:
         """Whether another step would find labels to apply or transactions to mature."""
-        return self._parked.next_due() < labels_until or self._blocks.oldest_waiting() < mature_before
+        return self._parked.next_due() < labels_until or self._blocks.oldest_time("waiting") < mature_before
 
     def write(self) -> Undo:
         """Store the step's changes. Call in this writer's turn."""

@@ -5,7 +5,6 @@ import time
 import numpy as np
 
 from stream_icll.errors import UserError
-from stream_icll.schema.labels import Status
 from stream_icll.state.blocks import BlockTable
 from stream_icll.state.checkpoints import Checkpoint, DamagedCheckpoint, earliest_by_version
 from stream_icll.state.parked_labels import LabelsInUse, ParkedLabels
@@ -70,7 +69,7 @@ def _undo_labels(storage: Storage, step: int, last_good_step: int) -> int:
     """In the stored transactions, the last first. Returns how many are withdrawn for good."""
     entry, undo = storage.journal.undoable(step)
     changes = entry.labels.changes[::-1]
-    changes = changes[changes.status != Status.MATURED]
+    changes = changes[~changes.is_by_silence]
     blocks = BlockTable(storage.database)
     blocks.set_outcomes(changes.transactions.row_id, changes.previous, changes.transactions.outcomes)
     blocks.set_outcomes(undo.redated.row_id, undo.redated.outcomes, undo.redated.outcomes)

@@ -108,7 +108,10 @@ def test_workers_share_partitions_labels_and_histories(cluster, topics, database
         rows.to_csv(tmp_path / "part.csv", index=False)
         run("replay", tmp_path / "part.csv", *kafka, "--label-delay", "1d", check=True)
 
-    last = payments[-1:].assign(id="last", time=payments.time.max() + 2 * 86_400)
+    # A quorum for each worker, which makes every label due.
+    last = payments[-400:].assign(
+        id=[f"last{at}" for at in range(400)], time=payments.time.max() + 2 * 86_400
+    )
     with Serving(*worker) as doomed, Serving(*worker) as survivor:
         until(lambda: doomed.count_partitions() == survivor.count_partitions() == 4)
         send(payments[:14_000])
@@ -117,11 +120,15 @@ def test_workers_share_partitions_labels_and_histories(cluster, topics, database
         with Serving(*worker) as added:
             until(lambda: added.count_partitions() == 4)
             send(pd.concat([payments[14_000:], last]))
-            scores = cluster.scores(topics.scores, len(payments) + 1)
+            scores = cluster.scores(topics.scores, len(payments) + len(last))
             added.reaches("transactions", 1_000)
             until(lambda: streams.remembered(database_url)[1] >= len(payments))
             assert survivor.stop() == added.stop() == 0
-    assert streams.remembered(database_url) == (len(payments) + 1, len(payments), payments.fraud.sum())
+    assert streams.remembered(database_url) == (
+        len(payments) + len(last),
+        len(payments),
+        payments.fraud.sum(),
+    )
     alone = streams.backtest(payments, tmp_path)[0].to_dict("records")
     assert precision(payments[14_000:], scores) > precision(payments[14_000:], alone) - 0.07
 
