@@ -9,8 +9,9 @@ import numpy as np
 from stream_icll.columns import widen
 from stream_icll.decisions.blocking import Blocker
 from stream_icll.decisions.policy import Policy
-from stream_icll.decisions.reasons import CellLookup, Explainer, Reason
+from stream_icll.decisions.reasons import CellLookup, Reason
 from stream_icll.engine.clock import Clock, Witness
+from stream_icll.engine.explaining import AlertReasons
 from stream_icll.engine.journal_entry import InputSample, JournalEntry
 from stream_icll.engine.labelling import Labeller, Silence
 from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
@@ -18,7 +19,7 @@ from stream_icll.engine.transaction_store import TransactionStore
 from stream_icll.features.admission import has_stopped
 from stream_icll.features.featurizer import Featurizer
 from stream_icll.hashing import draws
-from stream_icll.hashtable import NO_ROW, locate
+from stream_icll.hashtable import locate
 from stream_icll.model.model import Model
 from stream_icll.model.selection import last_is_open
 from stream_icll.schema.actions import Action
@@ -64,7 +65,7 @@ class Detector:
             encoder.roles.entity if settings.histories else (), encoder.roles.amount, settings.max_entities
         )
         self.model = Model(settings)
-        self._explainer = Explainer([], ())
+        self._reasons = AlertReasons(self.model, self.featurizer, encoder.roles.segment)
         self.policy = Policy(alerts, Blocker(alerts, encoder, settings.seed))
         self.frozen = False  # labels wait, and nothing is refreshed
 
@@ -186,7 +187,7 @@ class Detector:
 
         details = Details(categories, features, np.full(len(new), None))
         if cell:
-            self._explain(scored, details, lambda row, column: cell(new_rows[row], column))
+            self._reasons.fill_in(scored, details, new_rows, cell)
 
         # 7. Learn from the batch, and from the labels that came during it.
         examples = self.model.window.sample(scored.as_examples(features))
@@ -199,7 +200,7 @@ class Detector:
         inputs = self._sample_inputs(scored, features)
         entry = JournalEntry(copy(self.clock), scored, categories, examples, inputs, applied, strays)
         answers = scored if new is batch else _answers(batch, stored, scored)
-        reasons = self._reasons_of(answers, scored, details, cell) if cell else {}
+        reasons = self._reasons.by_row(answers, scored, details, self.store, cell) if cell else {}
         return Step(answers, new_rows, features, reasons, entry, counts)
 
     def apply(self, entry: JournalEntry) -> None:
@@ -251,43 +252,6 @@ class Detector:
             for name in present.keys() - exempt
             if has_stopped(present[name], rows.time, weight, self.clock.now)
         }
-
-    def _explain(self, transactions: ScoredTransactions, details: Details, cell: CellLookup) -> None:
-        """Give reasons to the alerts that have none."""
-        rows = [
-            row
-            for row in np.flatnonzero(transactions.decisions.alert).tolist()
-            if details.reasons[row] is None
-        ]
-        if not rows:
-            return
-        if self._explainer.names is not self.featurizer.features:
-            self._explainer = Explainer(self.featurizer.features, self._roles.segment)
-        features = widen(details.features[rows], len(self.featurizer.features))
-        contributions = self.model.contributions(features, transactions.amount[rows])
-        typical = self.model.fit.layers.typical if self.model.fit else np.empty(0)
-        found = self._explainer.explain(
-            features, contributions, typical, lambda at, column: cell(rows[at], column)
-        )
-        for row, reasons in zip(rows, found, strict=True):
-            details.reasons[row] = reasons
-
-    def _reasons_of(
-        self, answers: ScoredTransactions, scored: ScoredTransactions, details: Details, cell: CellLookup
-    ) -> dict[int, list[Reason]]:
-        """A redelivered alert has those that were stored with it, unless it is from a warm start that gave none."""
-        rows = np.flatnonzero(answers.decisions.alert)
-        if not len(rows):
-            return {}
-        at = locate(answers.digest[rows], scored.digest)
-        reasons = np.full(len(rows), None)
-        reasons[at != NO_ROW] = details.reasons[at[at != NO_ROW]]
-        redelivered = rows[at == NO_ROW]
-        if len(redelivered):
-            stored = self.store.details(answers[redelivered])
-            self._explain(answers[redelivered], stored, lambda row, column: cell(redelivered[row], column))
-            reasons[at == NO_ROW] = stored.reasons
-        return dict(zip(rows.tolist(), reasons.tolist(), strict=True))
 
     def _sample_inputs(self, scored: ScoredTransactions, features: np.ndarray) -> InputSample:
         drawn = np.flatnonzero(draws(scored.key, _INPUTS) < SAMPLED_INPUTS)

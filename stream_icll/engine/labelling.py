@@ -141,9 +141,8 @@ class Labeller:
         is_quiet = said.status == _QUIET
         status = np.where(said.status == _PRESUMED_DECLINED, np.int8(_DECLINED), said.status)
         status[is_quiet] = _WAITING
-        after.outcomes = Outcomes(status, effective[order], said.source, is_quiet | previous.is_quiet)[
-            changed
-        ]
+        outcomes_after = Outcomes(status, effective[order], said.source, is_quiet | previous.is_quiet)
+        after.outcomes = outcomes_after[changed]
         # Rows may be out of order, so a label waits until all that follow are later than it.
         earliest_from_here = np.minimum.accumulate(row_times[::-1])[::-1]
         first_row = np.searchsorted(earliest_from_here, after.outcomes.label_time, "right")
@@ -184,7 +183,7 @@ def _prevails(said: int, said_by: int, is_later: bool, status: int, source: int)
 
 @jit
 def _apply_in_order(at: np.ndarray, labels: tuple, outcomes: tuple, previous: tuple) -> np.ndarray:
-    """Update `outcomes`, and note in `previous` what each label found. Returns whether it changed the status.
+    """Update `outcomes`, and note in `previous` what each label found. Returns whether it changed anything.
 
     Silence only ever settles a waiting transaction.
     """

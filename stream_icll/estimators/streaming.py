@@ -39,7 +39,7 @@ class StreamingICLL(base.Classifier):
     Parameters
     ----------
     model_l1, model_l2
-        Any river classifier, or a learner's name. The default is logistic regression on boosted trees' leaves.
+        Any river classifier, or a learner's name. The default is boosted trees.
     sampler, cost, loss, fraud_share, class_weight, window, layers, seed
         As the command line's settings of the same names.
 

@@ -26,6 +26,7 @@ FAMILIAR = 5.0
 
 RATE = 1.2  # in log-odds, by which a missed fraud raises each of its tails
 MOST_STEP = 6.0  # and all of them together
+HEAVY = 2.0  # a weight, from which a row is stepped towards with care
 LEAST_STEP = 0.2  # to save calls to river, smaller ones are taken at this size and less often
 # Of a weight, this much is left unused: one miss is no pattern.
 DEAD_BAND = 0.6
@@ -71,10 +72,10 @@ class Adapter:
         scales = self._scales.take(inputs)
         reach = (scales**2).sum(axis=1)  # how far a unit step moves the row's log-odds
         p = expit(margin + self._weights.take(inputs).sum(axis=1))
-        # Never past the point at which a row would be fitted, however many transactions it stands for.
         rate = np.minimum(RATE, MOST_STEP / reach.clip(1)) * rows.weight
         error = np.abs(rows.target - p)
-        rate /= 1 + rate * reach * np.where(rows.weight > 2, error, error * (1 - error))
+        # A row that stands for many is not to go past the point at which it would be fitted.
+        rate /= 1 + rate * reach * np.where(rows.weight > HEAVY, error, error * (1 - error))
         inclusion_probability = np.minimum(1, rate * reach * error / LEAST_STEP)
         taken = np.flatnonzero(rng.random(len(rows)) < inclusion_probability)
         if not len(taken):

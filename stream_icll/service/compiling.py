@@ -10,6 +10,7 @@ from threading import Event
 import numpy as np
 
 from stream_icll.engine.memory_store import MemoryTransactionStore
+from stream_icll.icll.deep import DeepTrees
 from stream_icll.processor import Batch, Processor
 from stream_icll.schema.labels import Labels
 from stream_icll.service.buffers import release_times
@@ -42,5 +43,6 @@ def compile_loops(settings: ModelSettings, stop: Event) -> None:
         if stop.is_set():
             return
         processor.process(Batch(transactions[rows], labels[rows], ids, cell=lambda row, column: None))
+    DeepTrees.empty().margin(np.zeros((1, 1), np.float32))
     release_times(chunk.time)
     key_index.compile_loops()

@@ -25,12 +25,12 @@ class Erasure:
     """
 
     def __init__(self, storage: Storage, entities: np.ndarray, composites: Sequence[int] = ()) -> None:
-        self._composites = composites
         self.transactions = 0  # that were linked to them
         self.had_history = False
         self._storage = storage
         self._database = storage.database
         self._entities = entities
+        self._composites = composites
         self._pairs = np.empty(0, np.uint64)
         self._last_block = 0
         self._last_step = 0
@@ -98,10 +98,8 @@ class Erasure:
 
     def _unlink(self, entities: np.ndarray, digest: np.ndarray, categories: np.ndarray) -> int:
         """In place. A column that became an entity was a category in older rows. Returns how many had one."""
-        hashes = np.hstack([entities, categories])
-        erased = (hashes * np.isin(hashes, self._entities)).max(axis=1, initial=0)
-        rows = erased != 0
-        digest -= erased  # it is a sum, from which the rest of the row could be subtracted
+        rows = np.isin(np.hstack([entities, categories]), self._entities).any(axis=1)
+        digest[rows] = 0  # it is a sum, from which the rest of the row could be subtracted
         composites = entities[rows][:, [at for at in self._composites if at < entities.shape[1]]]
         self._entities = np.union1d(self._entities, composites[composites != 0])
         self._pairs = np.union1d(self._pairs, self._pairs_with(entities[rows].ravel()))
