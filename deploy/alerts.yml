@@ -51,6 +51,13 @@ groups:
         annotations:
           summary: "Over 1% of messages cannot be read. Each dead letter carries its reason."
 
+      - alert: SettingsRejected
+        expr: stream_icll_settings_ok == 0
+        for: 1m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The rules, a list or the alert settings have a mistake, which the log names. A restart would fail."
+
       - alert: RefreshesFailing
         expr: increase(stream_icll_refresh_failures_total[1h]) > 0 and increase(stream_icll_refreshes_total[1h]) == 0
         labels: {severity: ticket}

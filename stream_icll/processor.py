@@ -7,24 +7,25 @@ from typing import Protocol
 
 import numpy as np
 
-from stream_icll.decisions.reasons import CellLookup, Reason
+from stream_icll.decisions.reasons import CellLookup
 from stream_icll.engine.clock import Witness
 from stream_icll.engine.detector import Detector, Step
+from stream_icll.engine.explaining import Notes
 from stream_icll.engine.journal_entry import JournalEntry, RoleCount
-from stream_icll.engine.records import ScoredTransactions
-from stream_icll.features.admission import ABSENT_ROWS
+from stream_icll.engine.records import LabelChanges, Outcomes, ScoredTransactions
+from stream_icll.features.admission import ABSENT_ROWS, FIRST_ROWS
 from stream_icll.monitor.incidents import Incident
 from stream_icll.monitor.monitor import MOST_ALERTS, Monitor
 from stream_icll.monitor.observations import Probe, Scored, StatusChanges
-from stream_icll.schema.actions import DECISIONS
+from stream_icll.rules.book import RuleBook
+from stream_icll.rules.facts import ColumnLookup
+from stream_icll.schema.actions import DECISIONS, Ruling
 from stream_icll.schema.encoder import Transactions
 from stream_icll.schema.labels import Labels
 from stream_icll.serialization import StateDict
 from stream_icll.settings import AlertSettings, ModelSettings
 from stream_icll.state.manager import EphemeralState, StateManager
 from stream_icll.state.offsets import Progress
-
-Reasons = Mapping[int, list[Reason]]  # by row
 
 
 @dataclass
@@ -34,7 +35,8 @@ class Batch:
     transactions: Transactions
     labels: Labels
     ids: Sequence[str] = ()  # of the transactions; needed with `cell`
-    cell: CellLookup | None = None  # without it, alerts get no reasons
+    cell: CellLookup | None = None  # without it, answers get no notes
+    column: ColumnLookup = lambda name: None  # for rules
     progress: Progress = field(default_factory=Progress)  # once this batch is dealt with
     others_watermark: float = np.inf  # labels from this time on wait for other workers' transactions
     catching_up: bool = True  # refreshes are waited for, so that the machine's speed changes no score
@@ -48,7 +50,6 @@ class Result:
     """What came of a batch."""
 
     step: Step | None  # None if there was nothing to do
-    reasons: Reasons
     counts: Counter[str]
     more_due: bool  # labels or maturities are left over for another step
 
@@ -56,7 +57,7 @@ class Result:
 class Sink(Protocol):
     """Where a step's output goes."""
 
-    def send_scores(self, answers: ScoredTransactions, reasons: Reasons) -> None: ...
+    def send_scores(self, answers: ScoredTransactions, notes: Notes) -> None: ...
 
     def send_incidents(self, incidents: list[Incident]) -> None: ...
 
@@ -70,7 +71,7 @@ class Sink(Protocol):
 class NoSink:
     """For a driver that takes all it needs from the `Result`."""
 
-    def send_scores(self, answers: ScoredTransactions, reasons: Reasons) -> None:
+    def send_scores(self, answers: ScoredTransactions, notes: Notes) -> None:
         pass
 
     def send_incidents(self, incidents: list[Incident]) -> None:
@@ -101,7 +102,7 @@ class Processor:
     ) -> None:
         self._state = state
         self._settings = settings
-        self._alerts = alerts
+        self.configuration = (alerts, RuleBook())  # any thread may replace it, for the next step
         self._service_state = service_state
         self._columns_checked_at = 0  # rows
         self._lapsed: list[
@@ -115,7 +116,7 @@ class Processor:
         state = self._state
         announced = [incident for incident in self.monitor.incidents if incident.end is None]
         checkpoint = state.load()
-        self.detector = Detector(self.encoder, self._settings, self._alerts, state.transactions)
+        self.detector = Detector(self.encoder, self._settings, self.configuration[0], state.transactions)
         self.detector.featurizer.extend(state.metadata.features)
         self.monitor = Monitor.restore(checkpoint["monitor"]) if checkpoint else Monitor()
         self._heed_monitor()
@@ -136,7 +137,9 @@ class Processor:
         state = self._state
         sink = sink or NoSink()
         step = None
-        reasons: Reasons = {}
+        alerts, self.detector.rules = self.configuration
+        if alerts is not self.detector.policy.settings:
+            self.detector.policy.reconfigure(alerts, self.detector.model.curve)
         with state.transaction():
             # 1. Begin, and learn what other workers have committed.
             state.begin()
@@ -148,14 +151,18 @@ class Processor:
             if len(batch.transactions) or len(batch.labels) or batch.required_roles or self._has_due(batch):
                 # 2. Score, decide and learn. What this changes in the state is held back.
                 step = self.detector.step(
-                    batch.transactions, batch.labels, batch.witness, batch.others_watermark, batch.cell
+                    batch.transactions,
+                    batch.labels,
+                    batch.witness,
+                    batch.others_watermark,
+                    batch.cell,
+                    batch.column,
                 )
                 step.entry.roles = {**batch.required_roles, **self._feature_roles(step.entry.transactions)}
-                reasons = step.reasons
                 self._show_alerts(step, batch)
 
                 # 3. Send.
-                sink.send_scores(step.answers, reasons)
+                sink.send_scores(step.answers, step.notes)
                 sink.send_incidents(self._observe(step.entry))
 
             # 4. Wait until all that was sent is safe. No other writer is kept waiting meanwhile.
@@ -178,7 +185,7 @@ class Processor:
         counts = step.counts if step else Counter()
         counts.update(self._refresh(wait=batch.catching_up))
         self.checkpoint(now=False)
-        return Result(step, reasons, counts, more_due)
+        return Result(step, counts, more_due)
 
     def checkpoint(self, *, now: bool = True) -> None:
         def snapshot() -> StateDict:
@@ -189,6 +196,15 @@ class Processor:
             }
 
         self._state.checkpoint(self.detector, snapshot, now=now)
+
+    def check(self, alerts: AlertSettings, rules: RuleBook) -> None:
+        """Refuse what needs a column that has not been seen, once there have been rows enough to tell."""
+        featurizer = self.detector.featurizer
+        columns = None
+        if self.detector.model.rows >= FIRST_ROWS:
+            columns = [name for name in featurizer.input_names if name not in featurizer.computed_at]
+        alerts.check_roles(self.encoder.roles)
+        rules.check_names(self.encoder.roles, self._settings.histories, featurizer.features, columns)
 
     def retire_columns(self) -> set[str]:
         """Call between steps. It returns those that have stopped coming, and if there are any, `recover` is due."""
@@ -246,10 +262,11 @@ class Processor:
 
     def _show_alerts(self, step: Step, batch: Batch) -> None:
         """Give the monitor the latest of a step's alerts."""
-        reasons = step.reasons
+        reasons = step.notes.reasons
         if not reasons:
             return
         answers = step.answers
+        published = answers.decisions.published_action
         new_alerts = np.intersect1d(list(reasons), step.new_rows)[-MOST_ALERTS:]
         self.monitor.note_alerts(
             [
@@ -258,7 +275,8 @@ class Processor:
                     "time": answers.time[row] + self.detector.clock.shift,
                     "score": answers.scores.score[row],
                     "amount": answers.amount[row],
-                    "decision": DECISIONS[answers.decisions.action[row]],
+                    "decision": DECISIONS[published[row]],
+                    "rule": step.notes.rules.get(row),
                     "layer1": answers.scores.layer1[row],
                     "layer2": answers.scores.layer2[row],
                     "reasons": reasons[row],
@@ -271,13 +289,14 @@ class Processor:
         """Show the monitor what a step did. Returns the incidents that began or ended."""
         detector = self.detector
         new = entry.transactions
-        changes = entry.labels.changes
+        changes = LabelChanges.concat([_declines_by_rule(new), entry.labels.changes])
         changed = changes.transactions
         inputs = entry.inputs
         reporting = detector.model.window.reporting
         if entry.is_withdrawn or detector.frozen:
             self.monitor.feed.excused_until = detector.clock.now
         incidents = self.monitor.observe_intake(entry.roles, entry.strays, detector.clock)
+        self.monitor.observe_rules([entry.rule_hits, entry.labels.rule_frauds], detector.clock.now)
         incidents += self.monitor.observe(
             Scored(
                 new.time,
@@ -323,3 +342,12 @@ class Processor:
             clock = self.detector.clock
             self.monitor.note_model(model.summary() | {"time": clock.now + clock.shift})
         return Counter(refreshes=int(swapped), refresh_failures=model.failures - failures)
+
+
+def _declines_by_rule(new: ScoredTransactions) -> LabelChanges:
+    """The monitor takes a rule's block as it does the user's word that a payment was declined."""
+    is_blocked = new.decisions.ruling == Ruling.BLOCK.value
+    if not is_blocked.any():
+        return LabelChanges.empty()
+    blocked = new[is_blocked]
+    return LabelChanges(blocked, Outcomes.after(blocked.decisions.action), np.zeros(len(blocked), np.int32))

@@ -267,6 +267,7 @@ class AlertSettings(Settings):
     holdout: float = setting(
         0.05, "The share of would-be blocks that is let through, to learn from.", min=0, max=1
     )
+    rules: Path | None = setting(None, "TOML file of rules, which overrule the policy.", "FILE")
     review_cost: float = setting(5.0, "What reviewing one alert costs, in the amount's currency.", min=0)
     top_k: int = setting(100, "Entities that analysts can review a day, for a backtest's figures.", min=1)
 

@@ -90,6 +90,7 @@ def backtest(
         answers = [played.step.answers for played in run.play(explain=False)]
     scored = ScoredTransactions.concat(answers)
     columns = scored.flat() | {"alert": scored.decisions.alert}
+    columns["action"] = scored.decisions.published_action
     names = ("score", "alert", "warming_up", "version", "layer1", "layer2", "action")
     return frame.assign(**{name: columns[name] for name in names}), run
 

@@ -37,10 +37,10 @@ def test_every_name_that_the_settings_allow_has_a_sampler():
 def test_a_sampler_follows_the_current_rate(sampler):
     rng = np.random.default_rng(0)
     layers = Layers(ModelSettings(layers=False, sampler=sampler, fraud_share=0.2))
-    layers.fit(examples(rng, 10_000, 0.01), FEATURES, rng)
+    layers.fit(examples(rng, 10_000, 0.01), FEATURES, False, rng)
     assert layers.summary()["layers"][0]["sampled_share"] == pytest.approx(0.2, abs=0.03)
     for _ in range(40):
-        layers.learn(examples(rng, 500, 0.05), rng)
+        layers.learn(examples(rng, 500, 0.05), False, rng)
     (layer,) = layers.summary()["layers"]
     assert (layer["rare_share"], layer["sampled_share"]) == pytest.approx((0.05, 0.2), rel=0.2)
 
@@ -93,10 +93,11 @@ def layout(state):
 def test_the_layers_stored_layout_is_fixed():
     rng = np.random.default_rng(0)
     layers = Layers(ModelSettings())
-    layers.fit(examples(rng, 2_000, 0.05), FEATURES, rng)
+    layers.fit(examples(rng, 2_000, 0.05), FEATURES, False, rng)
     trees = {"feature": "int32", "threshold": "float32", "value": "float64", "mass": "float64"}
     layer = {
         "learner": {"trees": trees, "intercept": "float"},
+        "adapter": {"feature": "int32", "threshold": "float32", "scales": "float64", "weights": "float64"},
         "gain": "float64",
         "recent": "float64",
         "costs": {"weight": "float", "usual_amount": "float"},
@@ -106,6 +107,7 @@ def test_the_layers_stored_layout_is_fixed():
         "space": {"columns": "int64", "edges": "float32", "scale": "float32"},
         "clusters": {"centroids": "float64", "mixed": "bool"},
         "typical": "float32",
+        "easy_margin": "float",
     }
 
 
@@ -113,14 +115,14 @@ def test_restored_layers_carry_on_from_when_their_state_was_taken():
     rng = np.random.default_rng(0)
     settings = ModelSettings(cost="amount")
     layers = Layers(settings)
-    layers.fit(examples(rng, 2_000, 0.05), FEATURES, rng)
+    layers.fit(examples(rng, 2_000, 0.05), FEATURES, False, rng)
     later = examples(rng, 500, 0.05)
     state = layers.state()
-    layers.learn(later, np.random.default_rng(1))
+    layers.learn(later, True, np.random.default_rng(1))
 
     restored = Layers(settings)
     restored.restore(unpack(pack(state)))
-    restored.learn(later, np.random.default_rng(1))
+    restored.learn(later, True, np.random.default_rng(1))
     assert pack(restored.state()) == pack(layers.state())
 
 
@@ -163,7 +165,8 @@ def test_a_weight_changes_every_learner(name):
             "abc",
             rng,
         )
-        learner.learn(more.scaled(np.where(more.target, update_weight, 1)), rng)
+        update = more.scaled(np.where(more.target, update_weight, 1))
+        learner.learn(update, learner.margin(more.features), rng)
         return logit(expit(learner.margin(rows.features)).mean())
 
     plain = mean_margin(1, 1)

@@ -84,7 +84,10 @@ def rows(ids, time, width=3, seed=0):
         "time": np.zeros(count) + time,
     }
     details = Details(
-        rng.integers(99, size=(count, 2)).astype("u8"), rng.random((count, width), "f4"), np.full(count, None)
+        rng.integers(99, size=(count, 2)).astype("u8"),
+        rng.random((count, width), "f4"),
+        np.full(count, None),
+        np.full(count, None),
     )
     return ScoredTransactions.from_flat(columns), details
 

@@ -54,7 +54,7 @@ def backtest(
 
     With --state-dir or --state-url, it leaves a state for `serve` to start from.
     """
-    check_outputs([scores, report], [*files, source.labels_file])
+    check_outputs([scores, report], [*files, source.labels_file, alerts.rules])
 
     # Imported here, so that --help does not wait for the numerical libraries.
     from stream_icll.offline.backtest import open_backtest
@@ -88,12 +88,22 @@ def backtest(
         metrics["estimates"] = beside_estimates(results, monitor, history.roles, alerts.review_cost)
         for key, figures in metrics["estimates"].items():
             table[f"{key.replace('_', ' ')}, true and estimated"] = _show_beside(**figures)
+    rules = run.rules.figures(
+        has_amount=bool(history.roles.amount), has_legitimate_labels=history.legitimate > 0
+    )
+    if rules:
+        metrics["rules"] = rules
     if report:
         _write_report(report, files, table, results, monitor, alerts.review_cost)
     if as_json:
         print_json(metrics)
     else:
         print_table(list(table.items()))
+        if rules:
+            click.echo()
+            print_table(
+                [[key.replace("_", " ") for key in rules[0]], *(list(rule.values()) for rule in rules)]
+            )
 
 
 def _show_beside(truth: float, estimate: float | None, low: float, high: float) -> str:

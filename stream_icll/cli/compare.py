@@ -56,7 +56,7 @@ def compare(
     from stream_icll.offline.compare import Shadow, rank, severity
 
     # The methods share one set of labels, so none of them may block.
-    watching = replace(alerts, block_above=None)
+    watching = replace(alerts, block_above=None, rules=None)
     with open_backtest(files, roles, source, model, watching, StateSettings(), notify) as run:
         history = run.history
         if not history.frauds or history.frauds == history.rows:

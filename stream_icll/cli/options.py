@@ -8,7 +8,7 @@ from dataclasses import Field, fields
 from difflib import get_close_matches
 from functools import wraps
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 from click.core import ParameterSource
@@ -17,7 +17,11 @@ from stream_icll.durations import format_duration, parse_duration
 from stream_icll.errors import UserError
 from stream_icll.settings import GROUPS, Duration, DurationRange, Settings, value_type
 
+S = TypeVar("S", bound=Settings)
+
 PREFIX = "STREAM_ICLL_"
+CONFIG = "stream_icll.config"  # keys of a context's `meta`
+ARGUMENTS = "stream_icll.arguments"
 SETTINGS = {each.name: each for group in GROUPS for each in fields(group)}
 # Variables with the prefix that are no settings: --config's, the tests', and those that Kubernetes sets for a Service
 # that is named after this program.
@@ -160,6 +164,7 @@ def _read_config(path: Path) -> dict[str, str | list[str]]:
 def _load_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
     """Runs before the other options are read, with or without a file, and makes the file's values their defaults."""
     _check_environment()
+    context.meta[CONFIG] = path
     if path is not None:
         context.default_map = _read_config(path)
 
@@ -179,6 +184,10 @@ class Command(click.Command):
     """A command whose help lists the options by the group of settings that they belong to."""
 
     sections: dict[str, list[click.Parameter]]  # by the group's title
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[ARGUMENTS] = list(args)
+        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         grouped = {param for params in self.sections.values() for param in params}
@@ -203,7 +212,7 @@ def command(
             settings = {name: _pop_group(group, values) for name, group in groups.items()}
             for each in settings.values():
                 if type(each) is not varied:
-                    _refuse_unused(each)
+                    _refuse_unused(each, click.get_current_context())
             function(**settings, **values)
 
         made = click.command(cls=Command)(_config_option(call))
@@ -217,7 +226,18 @@ def command(
     return decorate
 
 
-def _pop_group(group: type[Settings], values: dict[str, Any]) -> Settings:
+def read_again(context: click.Context, group: type[S]) -> S:
+    """A group of a running command's settings, from the same flags and its config file as that now is."""
+    try:
+        again = context.command.make_context(context.info_name, list(context.meta[ARGUMENTS]))
+    except click.ClickException as error:
+        raise UserError(error.format_message()) from None
+    settings = _pop_group(group, again.params)
+    _refuse_unused(settings, again)
+    return settings
+
+
+def _pop_group(group: type[S], values: dict[str, Any]) -> S:
     """Take one group's settings out of the options' values."""
     arguments = {setting.name: values.pop(setting.name) for setting in fields(group)}
     try:
@@ -226,9 +246,8 @@ def _pop_group(group: type[Settings], values: dict[str, Any]) -> Settings:
         raise UserError(str(error)) from None
 
 
-def _refuse_unused(settings: Settings) -> None:
+def _refuse_unused(settings: Settings, context: click.Context) -> None:
     """A setting that is given and then ignored would mislead, unless a weightier source has overridden its use."""
-    context = click.get_current_context()
 
     def weight(name: str) -> int:
         return _SOURCES.index(context.get_parameter_source(name) or ParameterSource.DEFAULT)

@@ -3,10 +3,13 @@
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from threading import Event, Thread
 from typing import TYPE_CHECKING
 
-from stream_icll.cli.options import command
+import click
+
+from stream_icll.cli.options import CONFIG, command, read_again
 from stream_icll.errors import UserError
 from stream_icll.settings import (
     AlertSettings,
@@ -39,27 +42,38 @@ def serve(
     alerts: AlertSettings,
     model: ModelSettings,
 ) -> None:
-    """Score a Kafka topic, and learn from its labels."""
+    """Score a Kafka topic, and learn from its labels.
+
+    Rules, lists and alert settings are read again when their files change, and on SIGHUP.
+    """
     stop = stop_on_signals()
+    reload = _set_on(signal.SIGHUP)
     state.require_one()
 
     from stream_icll.kafka import client_for
     from stream_icll.service.compiling import compile_loops
+    from stream_icll.service.reloading import Reloader
     from stream_icll.service.service import Service
     from stream_icll.state.storage import sole_use
 
     service = Service(client_for(kafka), kafka, state, roles, model, alerts, stop=stop)
-    with sole_use(state.state_dir), watched(service, monitoring):
+    context = click.get_current_context()
+    reloader = Reloader(service, partial(read_again, context, AlertSettings), context.meta[CONFIG], reload)
+    with sole_use(state.state_dir), watched(service, monitoring), reloader:
         compile_loops(model, stop)
         service.run()
 
 
 def stop_on_signals() -> Event:
-    stop = Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    return _set_on(signal.SIGTERM, signal.SIGINT)
+
+
+def _set_on(*signals: int) -> Event:
+    event = Event()
+    for number in signals:
         # On a thread, because set() in a handler could deadlock with a wait().
-        signal.signal(number, lambda *_: Thread(target=stop.set).start())
-    return stop
+        signal.signal(number, lambda *_: Thread(target=event.set).start())
+    return event
 
 
 @contextmanager

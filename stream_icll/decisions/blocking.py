@@ -14,7 +14,7 @@ class Blocker:
     """Turns alerts into actions. Its draw depends on a transaction's id and the state's secret alone."""
 
     def __init__(self, settings: AlertSettings, encoder: Encoder, seed: int) -> None:
-        self._settings = settings
+        self.settings = settings
         self._encoder = encoder
         self._seed = seed
 
@@ -22,12 +22,12 @@ class Blocker:
         """Each transaction's action, and the probability that it had of not being blocked."""
         action = unblocked_action(alert)
         pass_probability = np.ones(len(key), np.float32)
-        if self._settings.block_above is None:
+        if self.settings.block_above is None:
             return action, pass_probability
-        over = np.flatnonzero(alert & (score >= self._settings.block_above))
-        held_out = self._draws(key[over]) < self._settings.holdout
+        over = np.flatnonzero(alert & (score >= self.settings.block_above))
+        held_out = self._draws(key[over]) < self.settings.holdout
         action[over] = np.where(held_out, Action.HOLD_OUT, Action.BLOCK)
-        pass_probability[over] = self._settings.holdout
+        pass_probability[over] = self.settings.holdout
         return action, pass_probability
 
     def _draws(self, keys: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from stream_icll.decisions.blocking import Blocker
 from stream_icll.hashing import draws
 from stream_icll.model.examples import Scores
 from stream_icll.model.refresh import ThresholdCurve
-from stream_icll.schema.actions import Action
+from stream_icll.schema.actions import Action, Ruling, unblocked_action
 from stream_icll.serialization import StateDict
 from stream_icll.settings import AlertSettings
 
@@ -27,14 +27,27 @@ _TIES = 7  # salt of the draw that orders equal scores
 
 @dataclass
 class Decisions(Columns):
-    """What the policy makes of scores."""
+    """What the policy makes of scores, and the rules of that."""
 
+    # As the model and the monitor take it. To them a rule's block is the user's own decline, with no hold-out.
     action: np.ndarray = column(np.int8)
     pass_probability: np.ndarray = column(np.float32)  # of not being blocked
+    ruling: np.ndarray = column(np.int8)
 
     @property
     def alert(self) -> np.ndarray:
         return self.action != Action.ALLOW.value
+
+    @property
+    def published_action(self) -> np.ndarray:
+        """What the user is told to do."""
+        return np.where(self.ruling == Ruling.BLOCK.value, np.int8(Action.BLOCK), self.action)
+
+    def overruled(self, ruling: np.ndarray) -> "Decisions":
+        is_ruled = ruling != Ruling.NONE
+        alert = (ruling == Ruling.REVIEW) | ((ruling == Ruling.BLOCK) & self.alert)
+        action = np.where(is_ruled, unblocked_action(alert), self.action)
+        return Decisions(action, np.where(is_ruled, np.float32(1), self.pass_probability), ruling)
 
 
 def best_threshold(curve: ThresholdCurve | None, beta: float) -> float:
@@ -58,6 +71,14 @@ class Policy:
         self._tuned = best_threshold(None, settings.beta)
         self._recent = np.empty(0)  # scores, for the budget
         self._overspent = 0.0  # alerts
+
+    def reconfigure(self, settings: AlertSettings, curve: ThresholdCurve | None) -> None:
+        """Without a curve, a new beta takes effect at the next refresh."""
+        if (settings.policy, settings.budget) != (self.settings.policy, self.settings.budget):
+            self._overspent = 0.0
+        self.settings = settings
+        self.blocker.settings = settings
+        self.tune(curve)
 
     def tune(self, curve: ThresholdCurve | None) -> None:
         """Follow a refresh of the model."""
@@ -90,7 +111,10 @@ class Policy:
         # A budget needs only a ranking, which there is from the start. It is too rough to block by.
         if self.settings.policy != "budget":
             alert &= ~scores.warming_up
-        return Decisions(*self.blocker.act(key, np.where(scores.warming_up, -np.inf, scores.score), alert))
+        action, pass_probability = self.blocker.act(
+            key, np.where(scores.warming_up, -np.inf, scores.score), alert
+        )
+        return Decisions(action, pass_probability, np.full(len(key), Ruling.NONE, np.int8))
 
     def record(self, key: np.ndarray, scores: Scores, decisions: Decisions) -> None:
         """Follow the traffic, whichever worker decided on it."""

@@ -5,13 +5,14 @@ from copy import copy
 from dataclasses import asdict, dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from stream_icll.columns import widen
 from stream_icll.decisions.blocking import Blocker
 from stream_icll.decisions.policy import Policy
-from stream_icll.decisions.reasons import CellLookup, Reason
+from stream_icll.decisions.reasons import CellLookup
 from stream_icll.engine.clock import Clock, Witness
-from stream_icll.engine.explaining import AlertReasons
+from stream_icll.engine.explaining import AlertReasons, Notes
 from stream_icll.engine.journal_entry import InputSample, JournalEntry
 from stream_icll.engine.labelling import Labeller, Silence
 from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
@@ -22,6 +23,9 @@ from stream_icll.hashing import draws
 from stream_icll.hashtable import locate
 from stream_icll.model.model import Model
 from stream_icll.model.selection import last_is_open
+from stream_icll.rules.book import RuleBook
+from stream_icll.rules.facts import ColumnLookup, Facts
+from stream_icll.rules.tally import tally_hits
 from stream_icll.schema.actions import Action
 from stream_icll.schema.encoder import Encoder, Transactions
 from stream_icll.schema.labels import Labels, Status
@@ -45,7 +49,8 @@ class Step:
     answers: ScoredTransactions  # one for each row; for a redelivered one, what it was given the first time
     new_rows: np.ndarray  # the rows that were not redelivered
     features: np.ndarray  # of those
-    reasons: dict[int, list[Reason]]  # for the alerts, by row
+    rule_hits: np.ndarray  # of those, as `RuleBook.apply` gives them
+    notes: Notes
     entry: JournalEntry
     counts: Counter[str]
 
@@ -67,6 +72,7 @@ class Detector:
         self.model = Model(settings)
         self._reasons = AlertReasons(self.model, self.featurizer, encoder.roles.segment)
         self.policy = Policy(alerts, Blocker(alerts, encoder, settings.seed))
+        self.rules = RuleBook()
         self.frozen = False  # labels wait, and nothing is refreshed
 
     def batch_size(self, times: np.ndarray, *, catching_up: bool) -> int:
@@ -122,10 +128,11 @@ class Detector:
         witness: Witness,
         watermark: float = np.inf,
         cell: CellLookup | None = None,
+        column: ColumnLookup = lambda name: None,
     ) -> Step:
         """Score a batch, each row knowing only the labels that are strictly earlier, and none from `watermark` on.
 
-        Without `cell`, alerts get no reasons.
+        Without `cell`, answers get no notes. `column` gives rules the fields.
         """
         counts: Counter[str] = Counter()
 
@@ -166,7 +173,12 @@ class Detector:
 
         # 6. Decide: allow, review or block; and say why.
         decisions = self.policy.decide(new.key, scores, new.amount)
+        rule_hits = np.full(len(new), None)
+        if self.rules.rules and len(new):
+            rulings, rule_hits = self.rules.apply(self._facts(column, new_rows, features, scores.score))
+            decisions = decisions.overruled(rulings)
         self.policy.record(new.key, scores, decisions)
+        action = decisions.published_action
         scored = ScoredTransactions(
             row_id=np.zeros(len(new), np.int64),
             key=new.key,
@@ -178,14 +190,14 @@ class Detector:
             deviation=self.featurizer.deviation(features),
             scores=scores,
             decisions=decisions,
-            outcomes=Outcomes.after(decisions.action),
+            outcomes=Outcomes.after(action),
         )
-        _, reviewed, blocked, held_out = np.bincount(decisions.action, minlength=len(Action)).tolist()
+        _, reviewed, blocked, held_out = np.bincount(action, minlength=len(Action)).tolist()
         counts.update(
             transactions=len(scored), alerts=reviewed + blocked + held_out, blocked=blocked, held_out=held_out
         )
 
-        details = Details(categories, features, np.full(len(new), None))
+        details = Details(categories, features, np.full(len(new), None), rule_hits)
         if cell:
             self._reasons.fill_in(scored, details, new_rows, cell)
 
@@ -198,10 +210,11 @@ class Detector:
         counts["labels_unknown"] += self.store.prune(self.expiry, self.clock.now)
 
         inputs = self._sample_inputs(scored, features)
-        entry = JournalEntry(copy(self.clock), scored, categories, examples, inputs, applied, strays)
+        tally = tally_hits(rule_hits, new.amount, action == Action.BLOCK) if self.rules.rules else {}
+        entry = JournalEntry(copy(self.clock), scored, categories, examples, inputs, applied, strays, tally)
         answers = scored if new is batch else _answers(batch, stored, scored)
-        reasons = self._reasons.by_row(answers, scored, details, self.store, cell) if cell else {}
-        return Step(answers, new_rows, features, reasons, entry, counts)
+        notes = self._reasons.by_row(answers, scored, details, self.store, cell) if cell else Notes()
+        return Step(answers, new_rows, features, rule_hits, notes, entry, counts)
 
     def apply(self, entry: JournalEntry) -> None:
         """Learn what a step taught in an earlier life of this process, or in another worker."""
@@ -252,6 +265,17 @@ class Detector:
             for name in present.keys() - exempt
             if has_stopped(present[name], rows.time, weight, self.clock.now)
         }
+
+    def _facts(
+        self, column: ColumnLookup, rows: np.ndarray, features: np.ndarray, score: np.ndarray
+    ) -> Facts:
+        """Of these rows of the batch."""
+
+        def cells(name: str) -> pa.Array | None:
+            whole = column(name)
+            return whole if whole is None or len(whole) == len(rows) else whole.take(rows)
+
+        return Facts(cells, features, self.featurizer.computed_at, score)
 
     def _sample_inputs(self, scored: ScoredTransactions, features: np.ndarray) -> InputSample:
         drawn = np.flatnonzero(draws(scored.key, _INPUTS) < SAMPLED_INPUTS)

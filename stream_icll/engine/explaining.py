@@ -1,6 +1,7 @@
-"""Giving alerts their reasons once, when they are scored, and the same ones ever after."""
+"""A transaction's reasons and rules: worked out once, when it is scored, and the same ever after."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,6 +12,15 @@ from stream_icll.engine.transaction_store import TransactionStore
 from stream_icll.features.featurizer import Featurizer
 from stream_icll.hashtable import NO_ROW, locate
 from stream_icll.model.model import Model
+from stream_icll.schema.actions import Ruling
+
+
+@dataclass
+class Notes:
+    """Why some rows of a batch got their decisions, by row."""
+
+    reasons: dict[int, list[Reason]] = field(default_factory=dict)
+    rules: dict[int, str] = field(default_factory=dict)  # the one that decided
 
 
 class AlertReasons:
@@ -52,18 +62,23 @@ class AlertReasons:
         details: Details,
         store: TransactionStore,
         cell: CellLookup,
-    ) -> dict[int, list[Reason]]:
-        """Of a batch's alerts. A redelivered one has its stored ones, unless it is from a warm start that gave none."""
-        rows = np.flatnonzero(answers.decisions.alert)
+    ) -> Notes:
+        """A redelivered row has its stored ones, unless it is from a warm start that gave it no reasons."""
+        decisions = answers.decisions
+        rows = np.flatnonzero(decisions.alert | (decisions.ruling != Ruling.NONE.value))
+        notes = Notes()
         if not len(rows):
-            return {}
+            return notes
         at = locate(answers.digest[rows], new.digest)
-        is_new = at != NO_ROW
-        reasons = np.full(len(rows), None)
-        reasons[is_new] = details.reasons[at[is_new]]
-        if not is_new.all():
-            redelivered = answers[rows[~is_new]]
-            stored = store.details(redelivered)
-            self.fill_in(redelivered, stored, rows[~is_new], cell)
-            reasons[~is_new] = stored.reasons
-        return dict(zip(rows.tolist(), reasons.tolist(), strict=True))
+        found = [(rows[at != NO_ROW], details[at[at != NO_ROW]])]
+        if len(redelivered := rows[at == NO_ROW]):
+            stored = store.details(answers[redelivered])
+            self.fill_in(answers[redelivered], stored, redelivered, cell)
+            found.append((redelivered, stored))
+        for positions, part in found:
+            for row, reasons, rules in zip(positions.tolist(), part.reasons, part.rules, strict=True):
+                if reasons is not None:
+                    notes.reasons[row] = reasons
+                if decisions.ruling[row]:
+                    notes.rules[row] = rules[-1]
+        return notes

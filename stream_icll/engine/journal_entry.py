@@ -11,6 +11,7 @@ from stream_icll.engine.records import LabelChanges, ScoredTransactions
 from stream_icll.features.categories import CategoryLabels
 from stream_icll.features.histories import EntityLabels
 from stream_icll.model.examples import Examples, Feedback
+from stream_icll.rules.tally import Tally
 from stream_icll.schema.labels import Status
 
 
@@ -38,6 +39,7 @@ class AppliedLabels:
     frauds: Examples  # one for each change to or from fraud
     fraud_categories: np.ndarray  # of those
     until: float  # every label that was known before this time has been applied
+    rule_frauds: Tally
 
     def for_model(self) -> Feedback:
         return Feedback(self.changes.as_updates(), self.frauds)
@@ -70,7 +72,11 @@ class AppliedLabels:
         """Had the label feed been silent."""
         changes = self.changes[self.changes.is_by_silence]
         return replace(
-            self, changes=changes, frauds=self.frauds[:0], fraud_categories=self.fraud_categories[:0]
+            self,
+            changes=changes,
+            frauds=self.frauds[:0],
+            fraud_categories=self.fraud_categories[:0],
+            rule_frauds={},
         )
 
 
@@ -85,6 +91,7 @@ class JournalEntry:
     inputs: InputSample
     labels: AppliedLabels
     strays: int  # rows whose times the clock did not believe
+    rule_hits: Tally
     roles: dict[str, RoleCount] = field(default_factory=dict)  # by field
     is_withdrawn: bool = False  # its labels were rolled back, so it was scored with what was not so
 

@@ -12,6 +12,8 @@ from stream_icll.engine.transaction_store import TransactionStore
 from stream_icll.hashtable import NO_ROW, locate
 from stream_icll.jit import jit
 from stream_icll.model.selection import in_spans
+from stream_icll.rules.tally import tally_frauds
+from stream_icll.schema.actions import Action
 from stream_icll.schema.labels import Labels, Source, Status, feed_of
 from stream_icll.settings import ModelSettings
 
@@ -79,7 +81,12 @@ class Labeller:
 
         frauds = changes.transactions[changes.as_updates().touch_fraud]
         details = self._store.details(frauds) if len(frauds) else Details.empty()
-        return AppliedLabels(changes, frauds.as_examples(details.features), details.categories, until)
+        is_knowable = frauds.decisions.published_action != Action.BLOCK
+        change = np.where(frauds.outcomes.status == Status.FRAUD, 1, -1) * is_knowable
+        rule_frauds = tally_frauds(details.rules, frauds.amount, change)
+        return AppliedLabels(
+            changes, frauds.as_examples(details.features), details.categories, until, rule_frauds
+        )
 
     def _due(self, labels: Labels, until: float) -> Labels:
         due = labels.time < until

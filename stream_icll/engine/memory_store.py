@@ -54,8 +54,8 @@ def _link(latest: np.ndarray, slots: np.ndarray, row_ids: np.ndarray) -> np.ndar
 class MemoryTransactionStore:
     """A `TransactionStore` whose row ids count the rows from 0, and are set in the table that is added.
 
-    Details are most of a row, and are only ever read for alerts and frauds. A caller that knows the keys of all the
-    frauds to come can give them as `fraud_keys`, and the others' are then not held. That reaches no score.
+    Details are most of a row, and are only ever read for alerts, rules and frauds. A caller that knows the keys of
+    all the frauds to come can give them as `fraud_keys`, and the others' are then not held. That reaches no score.
     """
 
     def __init__(self, fraud_keys: np.ndarray | None = None) -> None:
@@ -87,7 +87,8 @@ class MemoryTransactionStore:
 
         held = _HeldDetails(row_ids, details)
         if self._fraud_keys is not None:
-            held = held[transactions.decisions.alert | (self._fraud_keys.find(transactions.key) != NO_ROW)]
+            is_noted = transactions.decisions.alert | details.rules.astype(bool)
+            held = held[is_noted | (self._fraud_keys.find(transactions.key) != NO_ROW)]
         self._details.put(held)
         if len(self._parked):
             self._parked.unmatched &= ~np.isin(self._parked.labels.key, transactions.key)

@@ -70,11 +70,12 @@ class ScoredTransactions(Columns):
 
 @dataclass
 class Details(Columns):
-    """The bulk of a stored transaction, which is read only for a fraud or a redelivered alert."""
+    """The bulk of a stored transaction, which is read only for a fraud or a redelivered alert or ruling."""
 
     categories: np.ndarray = column(np.uint64, matrix=True)
     features: np.ndarray = column(np.float32, matrix=True)
     reasons: np.ndarray = column(object)  # a list of them for an alert that was explained, and otherwise None
+    rules: np.ndarray = column(object)  # the names of those that it hit, the deciding one last; or None
 
 
 @dataclass

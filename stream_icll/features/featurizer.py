@@ -12,7 +12,7 @@ from stream_icll.features.categories import Categories, CategoryLabels
 from stream_icll.features.entities import UNLISTED, EntityFeatures
 from stream_icll.features.histories import EntityLabels
 from stream_icll.features.labelled import LARGEST_DEVIATION
-from stream_icll.features.listing import Feature, encoded_features, input_features
+from stream_icll.features.listing import Feature, computed_positions, encoded_features, input_features
 from stream_icll.hashing import pair_keys
 from stream_icll.jit import jit
 from stream_icll.schema.encoder import MAX_COLUMNS, Transactions
@@ -75,6 +75,7 @@ class Featurizer:
     def _locate(self) -> None:
         position = {feature: at for at, feature in enumerate(self.features)}
         self._position = position
+        self.computed_at = computed_positions(self.features)  # by name
         self._unlisted = [feature for feature in self._built_in if feature not in position]
         self._unlisted += self.entities.locate(self.features)
         self._encoded = encoded_features(self.features)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from stream_icll.schema.derived import AGE
+
 _STEADY = {"idle", "count_hour", "count_day", "usual", "ratio", "deviation", "spend_day", "peak", "spikes"}
 
 
@@ -46,3 +48,9 @@ def encoded_features(features: Sequence[Feature]) -> list[Feature]:
 def input_features(features: Sequence[Feature]) -> list[Feature]:
     """One for each of the user's columns; for a category, its share of traffic."""
     return [each for each in features if each.is_input and each.aspect in ("", "share")]
+
+
+def computed_positions(features: Sequence[Feature]) -> dict[str, int]:
+    """By name, of those that are not just a field. A field also hides a feature of its name, such as `hour`."""
+    fields = {each.subject for each in features if each.is_input and not each.subject.endswith(f".{AGE}")}
+    return {each.name: at for at, each in enumerate(features) if each.name not in fields}

@@ -13,6 +13,7 @@ from stream_icll.files.labels import LabelColumn
 from stream_icll.files.rejects import Notify, Rejects, listed, quoted
 from stream_icll.files.survey import ColumnSurvey
 from stream_icll.files.times import read_times, why_unreadable
+from stream_icll.schema.cells import ROUNDED_DIGITS
 from stream_icll.schema.numbers import parse_amounts
 from stream_icll.schema.outcomes import BLANK
 from stream_icll.settings import FileSettings, Roles
@@ -20,7 +21,6 @@ from stream_icll.settings import FileSettings, Roles
 # The user's columns follow these, named by their positions.
 FIXED_COLUMNS = ("id", "time", "fraud", "known", "row")
 _CHECKED_ROWS = 1_000  # a spreadsheet rounds a whole column, so its first rows show it
-_ROUNDED_DIGITS = r"^\d\.\d+[eE]\+\d\d$"
 
 
 @dataclass
@@ -124,7 +124,7 @@ class RowLoader:
             self.notify(f"{block.file} lacks {listed(absent)}, taken as missing there")
         for name in filter(None, (roles.id, *entities)):
             text = block.head(_CHECKED_ROWS).text(name)
-            row = pc.index(pc.match_substring_regex(text, _ROUNDED_DIGITS), True).as_py()
+            row = pc.index(pc.match_substring_regex(text, ROUNDED_DIGITS), True).as_py()
             if row >= 0:
                 raise UserError(
                     f"{block.where(row)}: {quoted(text[row])} in {quoted(name)} has lost digits by being "

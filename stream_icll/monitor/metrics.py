@@ -31,6 +31,12 @@ LAYER_GAUGES = {
     "rare_share": "Share of the rare class that a layer is given, before resampling.",
     "sampled_share": "Share of the rare class that a layer learns from, after resampling.",
 }
+RULE_GAUGES = {
+    "hits": "Transactions that a rule has decided or, in shadow, would have.",
+    "amount": "Money in those.",
+    "precision": "Share of those that were fraud, where they were not blocked.",
+    "fraud_amount": "Money in the confirmed frauds among them.",
+}
 
 
 class MonitorCollector(Collector):
@@ -50,6 +56,7 @@ class MonitorCollector(Collector):
         yield GaugeMetricFamily(
             "stream_icll_holdout_cost", "Money in confirmed frauds that were held out.", cost
         )
+        yield from _rule_gauges(monitor.rule_figures())
         yield from _incident_metrics(monitor)
 
 
@@ -62,6 +69,11 @@ def _layer_gauges(layers: list[dict[str, Any]]) -> Iterator[Metric]:
     for key, help_text in LAYER_GAUGES.items():
         by_layer = {layer["name"]: layer[key] for layer in layers}
         yield _labelled_gauge(f"layer_{key}", help_text, "layer", by_layer)
+
+
+def _rule_gauges(rules: list[dict[str, Any]]) -> Iterator[Metric]:
+    for key, help_text in RULE_GAUGES.items():
+        yield _labelled_gauge(f"rule_{key}", help_text, "rule", {rule["name"]: rule[key] for rule in rules})
 
 
 def _money_gauge(cohorts: Cohorts) -> Metric:

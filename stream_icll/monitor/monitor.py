@@ -19,10 +19,12 @@ from stream_icll.monitor.observations import Probe, Scored, StatusChanges
 from stream_icll.monitor.pending import PendingBatch
 from stream_icll.monitor.rates import RateShiftDetector
 from stream_icll.monitor.roles import RoleWatch
+from stream_icll.monitor.rules import RuleRecords
 from stream_icll.monitor.series import RateSeries
 from stream_icll.monitor.strays import StrayWatch
 from stream_icll.monitor.unconfirmed import UnconfirmedAlerts
 from stream_icll.monitor.unseen import Completed, complete
+from stream_icll.rules.tally import Tally
 from stream_icll.schema.labels import Source, feed_of
 from stream_icll.serialization import StateDict, pack, unpack
 
@@ -46,6 +48,7 @@ class Monitor:
         self.shift = 0.0  # from the stream's clock to the times that people are shown
         self.roles = RoleWatch()
         self.strays = StrayWatch()
+        self.rules = RuleRecords()
         self.delays = Delays.fixed(np.inf)
         self.review_delays: Delays | None = None
         self.cohorts = Cohorts.starting_at([])  # as labels have shown them
@@ -117,6 +120,14 @@ class Monitor:
             self._count(batch, self.now)
             return self._check(batch.probe, self.now)
 
+    def observe_rules(self, tallies: list[Tally], now: float) -> None:
+        with self._lock:
+            for tally in tallies:
+                self.rules.add(tally, now)
+
+    def rule_figures(self) -> list[dict[str, Any]]:
+        return self.rules.figures(self.delays, self.feed.watermark)
+
     def reported(self) -> np.ndarray:
         """The share of each cohort's frauds that chargebacks have shown by now."""
         return np.mean(self.feed.reported_bounds(self.cohorts, self.delays), axis=0)
@@ -158,6 +169,7 @@ class Monitor:
                 "now": self.now,
                 "shift": self.shift,
                 "roles": self.roles.state(),
+                "rules": self.rules.state(),
                 "strays": self.strays.state(),
                 "delays": self.delays.state(),
                 "review_delays": self.review_delays and self.review_delays.state(),
@@ -185,6 +197,7 @@ class Monitor:
         monitor.now = state["now"]
         monitor.shift = state["shift"]
         monitor.roles = RoleWatch.restore(state["roles"])
+        monitor.rules = RuleRecords.restore(state["rules"])
         monitor.strays = StrayWatch.restore(state["strays"])
         monitor.delays = Delays.restore(state["delays"])
         monitor.review_delays = state["review_delays"] and Delays.restore(state["review_delays"])

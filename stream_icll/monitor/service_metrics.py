@@ -33,11 +33,13 @@ EVENTS = {
     "dead_letters": "Messages that could not be read.",
     "refreshes": "Refreshes swapped in.",
     "refresh_failures": "Refreshes that failed, leaving the old model serving.",
+    "reloads": "Times that the rules and alert settings were read again.",
     "recoveries": "Times that the service went back to its last commit.",
 }
 GAUGES = {
     "threshold": "Lowest score that alerts now.",
     "entities": "Entities remembered.",
+    "settings_ok": "0 while the rules or alert settings on disk have a mistake.",
     "frozen": "1 while learning is frozen.",
     "warming_up": "1 until the model has learned enough to raise alerts.",
 }

@@ -58,6 +58,7 @@ def stream_view(monitor: Monitor, span: float = np.inf) -> dict[str, Any]:
         "timeline": _timeline(monitor, cohorts, span) if len(cohorts) else None,
         "incidents": msgspec.to_builtins(monitor.incidents[::-1]),
         "alerts": monitor.alerts[::-1],
+        "rules": monitor.rule_figures(),
         "model": monitor.model,
     }
 

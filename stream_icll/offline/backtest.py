@@ -20,8 +20,11 @@ from stream_icll.errors import UserError
 from stream_icll.files import FileHistory, open_history
 from stream_icll.offline.closed_loop import ClosedLoop
 from stream_icll.offline.metrics import Results, day_of
+from stream_icll.offline.rules import RuleResults
 from stream_icll.offline.timeline import Timeline, label_delay
-from stream_icll.processor import Batch, Processor, Reasons
+from stream_icll.processor import Batch, Processor
+from stream_icll.rules.files import read_rules
+from stream_icll.schema.actions import Action, Ruling
 from stream_icll.schema.encoder import Transactions, id_keys
 from stream_icll.schema.history import Chunk
 from stream_icll.schema.labels import Labels
@@ -39,7 +42,6 @@ class Played:
     step: Step
     ids: pa.Array
     time: np.ndarray
-    reasons: Reasons
 
 
 @dataclass
@@ -50,6 +52,9 @@ class _EncodedChunk:
     ids: list[str]
     columns: dict[str, pa.Array]
     transactions: Transactions
+
+    def column(self, rows: slice, name: str) -> pa.Array | None:
+        return self.columns[name][rows] if name in self.columns else None
 
     def cell(self, first_row: int, row: int, name: str) -> object:
         return self.columns[name][first_row + row].as_py() if name in self.columns else None
@@ -71,6 +76,7 @@ class Backtest:
         self.processor = processor
         self.counts: Counter[str] = Counter()
         self.warming_up = 0  # rows
+        self.rules = RuleResults(processor.configuration[1])
         self.loop = loop  # None while nobody acts on the alerts
         self._rows_left = history.rows
         self._finish_state = finish_state  # None if it leaves none
@@ -115,6 +121,7 @@ class Backtest:
         self._rows_left -= len(transactions)
         # A stray date sorts to the end of a history.
         batch.witness = Witness(is_sorted=self._rows_left >= LARGEST_QUORUM)
+        batch.column = partial(encoded.column, rows)
         if explain:
             batch.ids = encoded.ids[rows]
             batch.cell = partial(encoded.cell, rows.start)
@@ -124,18 +131,20 @@ class Backtest:
         if self.loop:
             self.loop.follow(result.step.answers, encoded.chunk.fraud[rows], transactions.time)
         self._record(result.step, encoded.chunk.fraud[rows], transactions.time)
-        return Played(result.step, encoded.chunk.ids[rows], transactions.time, result.reasons)
+        return Played(result.step, encoded.chunk.ids[rows], transactions.time)
 
     def _record(self, step: Step, fraud: np.ndarray, time: np.ndarray) -> None:
         answers = step.answers
         self.warming_up += int(np.count_nonzero(answers.scores.warming_up))
+        action = answers.decisions.published_action
+        self.rules.add(step, fraud)
         results = Results(
             fraud=fraud.copy(),
             score=answers.scores.score.astype(np.float32),
-            alert=answers.decisions.alert,
+            alert=action != Action.ALLOW,
             amount=answers.amount.astype(np.float32),
             day=day_of(time),
-            action=answers.decisions.action,
+            action=action,
             entity=answers.entities[:, 0].copy()
             if answers.entities.size
             else np.zeros(len(answers), np.uint64),
@@ -164,12 +173,14 @@ def open_backtest(
     review_delay: float | None = None,
 ) -> Iterator[Backtest]:
     with ExitStack() as stack:
+        rules = read_rules(alerts.rules)
         history = stack.enter_context(open_history(files, roles, source, notify=notify))
         if not (history.roles.label or source.labels_file):
             raise UserError(
                 "No column says which rows were fraud; name it with --label, or give --labels-file"
             )
         alerts.check_roles(history.roles)
+        rules.check_names(history.roles, model.histories, [], history.columns)
         history.leak()
         timeline = Timeline(label_delay(source, history.span, notify), source.only_fraud_labels, model.seed)
         if timeline.delay[1] > model.retention:
@@ -188,9 +199,11 @@ def open_backtest(
         else:
             manager = EphemeralState(history.roles, MemoryTransactionStore(_fraud_keys(history)))
         processor = Processor(manager, model, alerts)
+        processor.configuration = (alerts, rules)
         processor.recover()
         loop = None
-        if alerts.block_above is not None or review_delay is not None:
+        blocks = any(rule.ruling == Ruling.BLOCK and not rule.shadow for rule in rules.rules)
+        if blocks or alerts.block_above is not None or review_delay is not None:
             loop = ClosedLoop(review_delay, has_legitimate_labels=history.legitimate > 0)
         yield Backtest(history, timeline, processor, finish_state, loop)
 

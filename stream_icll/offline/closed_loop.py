@@ -33,10 +33,10 @@ class ClosedLoop:
 
     def follow(self, answers: ScoredTransactions, fraud: np.ndarray, time: np.ndarray) -> None:
         """Act on a batch's decisions. `fraud` and `time` are the history's."""
-        self.stop(answers.key[answers.decisions.action == Action.BLOCK])
+        self.stop(answers.key[answers.decisions.published_action == Action.BLOCK])
         if self._review_delay is None:
             return
-        reviewed = answers.decisions.action == Action.REVIEW
+        reviewed = answers.decisions.published_action == Action.REVIEW
         if self._has_legitimate_labels:
             reviewed &= fraud >= 0
         verdicts = Labels(

@@ -17,21 +17,27 @@ HELD = 65_536  # rows written at once, since a write has a fixed cost that a ste
 
 def _table(played: Played) -> pa.Table:
     answers = played.step.answers
-    at = np.full(len(answers), len(played.reasons))
-    at[list(played.reasons)] = range(len(played.reasons))
-    reasons = ["; ".join(reason["text"] for reason in each) for each in played.reasons.values()]
+    action = answers.decisions.published_action
+    rule = np.full(len(answers), None)
+    rule[list(played.step.notes.rules)] = list(played.step.notes.rules.values())
+    at = np.full(len(answers), len(played.step.notes.reasons))
+    at[list(played.step.notes.reasons)] = range(len(played.step.notes.reasons))
+    reasons = ["; ".join(reason["text"] for reason in each) for each in played.step.notes.reasons.values()]
     return pa.table(
         {
             "id": played.ids,
             "score": answers.scores.score.astype(np.float32),
-            "alert": answers.decisions.alert,
+            "alert": action != Action.ALLOW,
             "model_version": answers.scores.version,
             "warming_up": answers.scores.warming_up,
             "layer1": pa.array(answers.scores.layer1, mask=~answers.decisions.alert),
             "layer2": pa.array(answers.scores.layer2, mask=~answers.decisions.alert),
             "reasons": pa.array([*reasons, None], pa.string()).take(at),
-            "decision": pa.array(DECISIONS).take(answers.decisions.action),
-            "holdout": answers.decisions.action == Action.HOLD_OUT,
+            "decision": pa.array(DECISIONS).take(action),
+            "holdout": action == Action.HOLD_OUT,
+            "rule": pa.array(rule, pa.string())
+            if played.step.notes.rules
+            else pa.nulls(len(rule), pa.string()),
         }
     )
 

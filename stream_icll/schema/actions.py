@@ -16,6 +16,15 @@ class Action(IntEnum):
     HOLD_OUT = 3  # would have been blocked, and was allowed so that its outcome can stand for those that were
 
 
+class Ruling(IntEnum):
+    """What one of the user's rules made of a payment. The numbers are stored."""
+
+    NONE = 0
+    ALLOW = 1
+    REVIEW = 2
+    BLOCK = 3
+
+
 # What users are told to do, by action.
 DECISIONS = ("allow", "review", "block", "allow")
 

@@ -34,6 +34,8 @@ FEW_CELLS = 64  # up to this many, Python is quicker than setting up Arrow's ker
 LONGEST_VALUE = 100
 EXPONENT_FROM = 1e16  # from here Python writes a float with an exponent, as its last digits mean nothing
 
+ROUNDED_DIGITS = r"^\d\.\d+[eE]\+\d\d$"  # what a spreadsheet leaves of a card number
+
 _ARROW_TYPES = {
     frozenset(): pa.string(),
     frozenset([str]): pa.string(),

@@ -7,6 +7,7 @@ from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from stream_icll.schema.cells import follow_aliases, spell, spell_all, spell_column, to_column
 from stream_icll.schema.encoder import MAX_COLUMNS, Encoder, Transactions, id_keys
@@ -162,6 +163,12 @@ class Decoder:
                 if type(cell) is bool:
                     outcomes[row] = cell
         return outcomes
+
+
+def column_of(rows: Sequence[Fields], name: str) -> pa.Array | None:
+    """None if no row has a value for it."""
+    cells = _cells(rows, name)
+    return None if cells.count(None) == len(cells) else to_column(cells)
 
 
 def _words(cells: list[Any], meanings: Mapping[str, int]) -> np.ndarray:

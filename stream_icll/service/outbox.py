@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 
 from stream_icll.decisions.reasons import Reason
+from stream_icll.engine.explaining import Notes
 from stream_icll.engine.records import ScoredTransactions
 from stream_icll.kafka import Sender
 from stream_icll.monitor.incidents import Incident
-from stream_icll.processor import Reasons
 from stream_icll.schema.actions import DECISIONS, Action
 from stream_icll.schema.messages import SCHEMA_HEADER, Unreadable
 from stream_icll.service.buffers import Messages
@@ -33,7 +33,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Score(msgspec.Struct, omit_defaults=True, gc=False):
-    """A message on the scores topic. Only an alert has the last three fields, and only a held-out one `holdout`."""
+    """A message on the scores topic. The fields with defaults are left out where they do not apply."""
 
     id: Any
     time: Any
@@ -43,6 +43,7 @@ class Score(msgspec.Struct, omit_defaults=True, gc=False):
     warming_up: bool
     decision: str
     holdout: bool = False
+    rule: str | None = None
     layer1: float | None = None
     layer2: float | None = None
     reasons: list[Reason] | None = None
@@ -65,25 +66,28 @@ class Outbox:
         self._quiet_until = 0.0
         self._logged_kinds: set[tuple[str, str]] = set()
 
-    def scores(self, messages: Messages, answers: ScoredTransactions, reasons: Reasons) -> None:
+    def scores(self, messages: Messages, answers: ScoredTransactions, notes: Notes) -> None:
         """A score goes to the same partition number as its transaction, so that a key's scores stay in order."""
         rows = messages.content.tolist()
         id_field = self._roles.id_field
         scores = answers.scores
+        action = answers.decisions.published_action
         published = list(
             map(
                 Score,
                 [row[id_field] for row in rows],
                 self._times_as_sent(rows),
                 scores.score.tolist(),
-                answers.decisions.alert.tolist(),
+                (action != Action.ALLOW).tolist(),
                 scores.version.tolist(),
                 scores.warming_up.tolist(),
-                map(DECISIONS.__getitem__, answers.decisions.action.tolist()),
-                (answers.decisions.action == Action.HOLD_OUT).tolist(),
+                map(DECISIONS.__getitem__, action.tolist()),
+                (action == Action.HOLD_OUT).tolist(),
             )
         )
-        for row, why in reasons.items():
+        for row, rule in notes.rules.items():
+            published[row].rule = rule
+        for row, why in notes.reasons.items():
             published[row].layer1 = scores.layer1[row].item()
             published[row].layer2 = scores.layer2[row].item()
             published[row].reasons = why

@@ -4,7 +4,7 @@ import logging
 import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from threading import Event
+from threading import Event, Lock
 
 from stream_icll.errors import BrokerError, Reconnect, RetryableError, StaleStateError
 from stream_icll.kafka import Client
@@ -13,6 +13,8 @@ from stream_icll.kafka.topics import ensure_topics
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.service_metrics import ServiceMetrics
 from stream_icll.processor import Processor
+from stream_icll.rules.book import RuleBook
+from stream_icll.rules.files import read_rules
 from stream_icll.schema.messages import Decoder
 from stream_icll.service.cluster import ClusterWatch
 from stream_icll.service.outbox import Outbox
@@ -45,6 +47,8 @@ class Service:
     stop: Event = field(default_factory=Event)
 
     def __post_init__(self) -> None:
+        self.rules = read_rules(self.alerts.rules)
+        self._configuring = Lock()
         self.processor: Processor | None = None
         self._worker: Worker | None = None
         # It outlives connections, since it has learned whether the registry is the producers'.
@@ -52,6 +56,15 @@ class Service:
 
     def monitor(self) -> Monitor:
         return self.processor.monitor if self.processor else Monitor()
+
+    def reconfigure(self, alerts: AlertSettings, rules: RuleBook) -> None:
+        """From the next step on, unless they are refused. Any thread may call it."""
+        with self._configuring:
+            if self.processor:
+                self.processor.check(alerts, rules)
+                self.processor.configuration = (alerts, rules)
+            self.alerts = alerts
+            self.rules = rules
 
     def run(self) -> None:
         """Nothing in memory is trusted after a failure: the way back is the one taken after a crash."""
@@ -76,8 +89,8 @@ class Service:
     def _serve(self) -> None:
         with ExitStack() as stack:
             storage = stack.enter_context(open_storage(self.state))
-            self.processor = self._recover(storage)
-            self._worker = self._connect(stack, storage, self.processor)
+            processor = self._recover(storage)
+            self._worker = self._connect(stack, storage, processor)
             while not self.stop.is_set():
                 try:
                     self._worker.run()
@@ -88,10 +101,15 @@ class Service:
 
     def _recover(self, storage: Storage) -> Processor:
         state = StateManager(storage, self.roles, self.model, self.state.hash_key)
-        self.alerts.check_roles(state.encoder.roles)
         processor = Processor(state, self.model, self.alerts, self.metrics.state)
         if earlier_metrics := processor.recover():
             self.metrics.resume(earlier_metrics)
+        with self._configuring:
+            # Only at the start: a field that has stopped coming since is no reason to stop scoring.
+            if self.processor is None:
+                processor.check(self.alerts, self.rules)
+            processor.configuration = (self.alerts, self.rules)
+            self.processor = processor
         return processor
 
     def _connect(self, stack: ExitStack, storage: Storage, processor: Processor) -> Worker:

@@ -5,12 +5,12 @@ import time
 from collections.abc import Mapping
 from threading import Event
 
+from stream_icll.engine.explaining import Notes
 from stream_icll.engine.records import ScoredTransactions
 from stream_icll.errors import BrokerError
 from stream_icll.kafka import Partition, Source
 from stream_icll.kafka.seam import TIMEOUT
 from stream_icll.monitor.incidents import Incident
-from stream_icll.processor import Reasons
 from stream_icll.service.buffers import Messages
 from stream_icll.service.outbox import Outbox
 from stream_icll.service.reporting import Reporter
@@ -37,9 +37,9 @@ class KafkaSink:
         self.transactions = Messages.empty()
         self.sends_incidents = False  # every worker sees every incident, and only one is to send it
 
-    def send_scores(self, answers: ScoredTransactions, reasons: Reasons) -> None:
+    def send_scores(self, answers: ScoredTransactions, notes: Notes) -> None:
         if len(answers):
-            self._outbox.scores(self.transactions, answers, reasons)
+            self._outbox.scores(self.transactions, answers, notes)
             self._reporter.sent(len(answers), self.transactions.received.min())
 
     def send_incidents(self, incidents: list[Incident]) -> None:

@@ -13,7 +13,7 @@ from stream_icll.engine.journal_entry import RoleCount
 from stream_icll.errors import UserError
 from stream_icll.kafka import Partition, Source
 from stream_icll.processor import Batch, Processor
-from stream_icll.schema.messages import Decoder, Unreadable
+from stream_icll.schema.messages import Decoder, Unreadable, column_of
 from stream_icll.service.buffers import Messages
 from stream_icll.service.cluster import ClusterWatch
 from stream_icll.service.feed import Feed, Intake
@@ -100,6 +100,7 @@ class Worker:
             labels=self.decoder.labels(labels.content.tolist(), labels.id.tolist(), labels.time),
             ids=ids,
             cell=lambda row, column: rows[row].get(column),
+            column=partial(column_of, rows),
             progress=Progress(feed.offsets(), feed.watermark()),
             others_watermark=self.pacer.others_watermark,
             catching_up=catching_up,

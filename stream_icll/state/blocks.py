@@ -60,12 +60,18 @@ def _blobs(records: np.ndarray, starts: np.ndarray) -> list[bytes]:
     return [content[start:end] for start, end in pairwise([*cuts, None])]
 
 
-def _packed_reasons(reasons: np.ndarray, alert: np.ndarray, blocks: int) -> list[bytes | None]:
-    """For each block that has alerts, their reasons by position."""
+def _packed_notes(details: Details, blocks: int) -> list[bytes | None]:
+    """For each block that has any: the reasons and the rules of its rows, by position."""
     by_block: list[dict[int, Any]] = [{} for _ in range(blocks)]
-    for row in np.flatnonzero(alert).tolist():
-        by_block[row // SIZE][row % SIZE] = reasons[row]
+    for row in np.flatnonzero(details.reasons.astype(bool) | details.rules.astype(bool)).tolist():
+        by_block[row // SIZE][row % SIZE] = (details.reasons[row], details.rules[row])
     return [msgpack.encode(each) if each else None for each in by_block]
+
+
+def _unpacked_notes(blob: bytes | None, at: np.ndarray) -> dict[str, np.ndarray]:
+    by_position = msgpack.decode(blob) if blob else {}
+    reasons, rules = zip(*(by_position.get(position, (None, None)) for position in at.tolist()), strict=True)
+    return {"reasons": np.fromiter(reasons, object), "rules": np.fromiter(rules, object)}
 
 
 def _is_in(queue: Queue, heads: np.ndarray) -> np.ndarray:
@@ -127,20 +133,16 @@ class BlockTable:
         distinct = np.unique(row_ids)
         parts = []
         for page in _pages(row_ids // SIZE):
-            rows = self._among(
-                "SELECT number, categories, features, details, reasons FROM icll_contents", page
-            )
+            rows = self._among("SELECT number, categories, features, details, notes FROM icll_contents", page)
             if len(rows) < len(page):
                 raise StaleStateError(
                     "Another worker has just pruned a transaction that this one was reading"
                 )
-            for number, categories, features, blob, reasons in sorted(rows):
+            for number, categories, features, blob, notes in sorted(rows):
                 first, last = distinct.searchsorted([number * SIZE, (number + 1) * SIZE])
                 records = np.frombuffer(blob, details_layout(categories, features))
                 at = distinct[first:last] % SIZE
-                by_position = msgpack.decode(reasons) if reasons else {}
-                found = np.fromiter(map(by_position.get, at.tolist()), object, len(at))
-                parts.append(Details.from_flat(_unpacked(records, at) | {"reasons": found}))
+                parts.append(Details.from_flat(_unpacked(records, at) | _unpacked_notes(notes, at)))
                 for retirement in retirements:
                     if number <= retirement.block:
                         narrow_details(parts[-1], retirement)
@@ -177,7 +179,7 @@ class BlockTable:
             features=[features] * len(starts),
             bodies=_blobs(_packed(columns, body_layout(entities)), starts),
             details=_blobs(_packed(details.flat(), details_layout(categories, features)), starts),
-            reasons=_packed_reasons(details.reasons, transactions.decisions.alert, len(starts)),
+            notes=_packed_notes(details, len(starts)),
         )
         return Heads(list(zip(numbers, head_blobs, formats, strict=True)))
 

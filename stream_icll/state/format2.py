@@ -87,7 +87,7 @@ def tables(database: Database) -> None:
     entities = len(roles["entity"]) if roles else 0
     database.run(f"ALTER TABLE icll_contents ADD COLUMN entities INTEGER NOT NULL DEFAULT {entities}")
     database.run("ALTER TABLE icll_parked_labels ADD COLUMN source SMALLINT NOT NULL DEFAULT 0")
-    database.run("ALTER TABLE icll_contents ADD COLUMN reasons {bytes}")
+    database.run("ALTER TABLE icll_contents ADD COLUMN notes {bytes}")
     database.run("ALTER TABLE icll_blocks ADD COLUMN unquiet DOUBLE PRECISION")
     database.run("CREATE INDEX icll_blocks_unquiet ON icll_blocks (unquiet) WHERE unquiet IS NOT NULL")
     for column in ("shown_time DOUBLE PRECISION", "labels BIGINT", "frauds BIGINT"):
@@ -121,6 +121,7 @@ def bodies(columns: StateDict) -> StateDict:
     return _renamed(columns) | {
         "action": columns["alert"].astype(np.int8),
         "pass_probability": np.ones(len(columns["alert"]), np.float32),
+        "ruling": np.zeros(len(columns["alert"]), np.int8),
         "dissent": np.full(len(columns["alert"]), np.nan, np.float32),
     }
 
@@ -168,6 +169,8 @@ def journal_entry(old: StateDict) -> StateDict:
         "fraud_categories": old["fraud_categories"],
         "labels_until": old["settled"],
         "strays": 0,
+        "rule_hits": {},
+        "rule_frauds": {},
         "roles": {},
         "unparked": None,
         "redated": None,
@@ -248,6 +251,7 @@ def _monitor(old: StateDict) -> StateDict:
     silence = old["feed"]["silence"]
     return old | {
         "shift": 0.0,
+        "rules": [],
         "alerts": [alert | {"reasons": list(map(_unquoted, alert["reasons"]))} for alert in old["alerts"]],
         "roles": {"roles": [], "spans": [], "change": None},
         "strays": {"change": None},

@@ -30,7 +30,7 @@ CREATE INDEX icll_blocks_waiting ON icll_blocks (waiting) WHERE waiting IS NOT N
 CREATE INDEX icll_blocks_unquiet ON icll_blocks (unquiet) WHERE unquiet IS NOT NULL;
 CREATE TABLE icll_contents (
     number {number}, format INTEGER NOT NULL, entities INTEGER NOT NULL, categories INTEGER, features INTEGER,
-    bodies {bytes}, details {bytes}, reasons {bytes}
+    bodies {bytes}, details {bytes}, notes {bytes}
 );
 CREATE TABLE icll_keys (key BIGINT, block BIGINT, PRIMARY KEY (key, block)) {clustered};
 
@@ -110,6 +110,7 @@ class Metadata(msgspec.Struct):
 
 # A stored transaction is three packed records, by format. The head has what finds it and what a label changes,
 # and is small because it is rewritten. The body has the rest of its answer, and the details have its features.
+# Beside those, a block's notes are a MessagePack map from a position to its reasons and its rules.
 
 _HEADS = {
     2: [("key", "<u8"), ("time", "<f8"), ("known", "<f8"), ("status", "i1")],
@@ -130,7 +131,13 @@ _BODIES = {
     2: [("digest", "<u8"), ("active", "<f8"), *_SCORED, ("alert", "?"), ("warming_up", "?")],
     3: [
         *[("digest", "<u8"), ("active_time", "<f8"), *_SCORED],
-        *[("warming_up", "?"), ("action", "i1"), ("pass_probability", "<f4"), ("dissent", "<f4")],
+        *[
+            ("warming_up", "?"),
+            ("action", "i1"),
+            ("pass_probability", "<f4"),
+            ("dissent", "<f4"),
+            ("ruling", "i1"),
+        ],
     ],
 }
 
@@ -158,7 +165,7 @@ _OUTCOMES = ("status", "label_time", "source", "is_quiet")
 _TRANSACTIONS = (
     *("row_id", "key", "digest", "time", "active_time", "amount", "entities", "deviation"),
     *("score", "margin", "dissent", "layer1", "layer2", "version", "warming_up"),
-    *("action", "pass_probability"),
+    *("action", "pass_probability", "ruling"),
     *_OUTCOMES,
 )
 _EXAMPLES = (
@@ -181,6 +188,8 @@ JOURNAL_ENTRY = {
     "fraud_categories": None,
     "labels_until": None,
     "strays": None,
+    "rule_hits": None,
+    "rule_frauds": None,
     "roles": None,
     "unparked": ("key", "time", "status", "source", "parked_at", "after_step"),
     "redated": ("row_id", *_OUTCOMES),
@@ -257,6 +266,10 @@ _MONITOR = {
         "change": _CHANGE,
     },
     "strays": {"change": _CHANGE},
+    "rules": {
+        **dict.fromkeys(("name", "times", "knowable")),
+        "totals": ("hits", "amount", "knowable", "frauds", "fraud_amount"),
+    },
     "cohorts": (
         *("start", "end", "rows", "trusted", "score", "alerts", "void", "void_alerts"),
         *("frauds", "caught", "fraud_amount", "caught_amount"),

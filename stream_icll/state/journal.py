@@ -1,7 +1,7 @@
 """Every step's entry, in the order of the commits. It rebuilds a process, and it tells workers of each other's."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from typing import TypeVar
 
 from msgspec import DecodeError
@@ -12,6 +12,7 @@ from stream_icll.engine.journal_entry import AppliedLabels, InputSample, Journal
 from stream_icll.engine.records import LabelChanges, Outcomes, ScoredTransactions
 from stream_icll.errors import DamagedState
 from stream_icll.model.examples import Examples
+from stream_icll.rules.tally import RuleCounts, Tally
 from stream_icll.serialization import StateDict, pack, unpack
 from stream_icll.state.database import Database
 from stream_icll.state.formats import FORMAT, JOURNAL_ENTRY, check_outline
@@ -86,6 +87,8 @@ def _encode(entry: JournalEntry, undo: Undo) -> bytes:
         "fraud_categories": labels.fraud_categories,
         "labels_until": labels.until,
         "strays": entry.strays,
+        "rule_hits": {name: astuple(counts) for name, counts in entry.rule_hits.items()},
+        "rule_frauds": {name: astuple(counts) for name, counts in labels.rule_frauds.items()},
         "roles": {name: tuple(count) for name, count in entry.roles.items()},
         "unparked": table(undo.unparked),
         "redated": table(undo.redated),
@@ -110,6 +113,9 @@ def _entry(stored: StateDict) -> JournalEntry:
     def table(kind: type[C], name: str) -> C:
         return _table(kind, stored[name])
 
+    def tally(key: str) -> Tally:
+        return {name: RuleCounts(*counts) for name, counts in stored[key].items()}
+
     changes = LabelChanges(
         table(ScoredTransactions, "changed"), table(Outcomes, "previous"), stored["first_row"]
     )
@@ -120,8 +126,13 @@ def _entry(stored: StateDict) -> JournalEntry:
         examples=table(Examples, "examples"),
         inputs=table(InputSample, "inputs"),
         labels=AppliedLabels(
-            changes, table(Examples, "frauds"), stored["fraud_categories"], stored["labels_until"]
+            changes,
+            table(Examples, "frauds"),
+            stored["fraud_categories"],
+            stored["labels_until"],
+            tally("rule_frauds"),
         ),
         strays=stored["strays"],
+        rule_hits=tally("rule_hits"),
         roles={name: RoleCount(*count) for name, count in stored["roles"].items()},
     )

@@ -42,6 +42,7 @@ FAULTS = {
     "DeadLetters": {"dead_letters_total": "0+50"},
     "RefreshesFailing": {"refreshes_total": "4+0"},
     "FraudRising": {'open_incidents{kind="expected_rise"}': "1+0"},
+    "SettingsRejected": {"settings_ok": "0+0"},
     "RoleMissing": {'open_incidents{kind="role_missing"}': "1+0"},
     "StrayTimes": {'open_incidents{kind="stray_times"}': "1+0"},
     "LabelsStopped": {'open_incidents{kind="labels_stopped"}': "1+0"},

@@ -17,7 +17,8 @@ const processCharts = [
   ["Latency, receipt to send", latency, [{ key: "latency", label: "Mean", color: COLORS.violet }, { key: "worst_latency", label: "Worst", color: COLORS.grey, width: 1 }]],
 ].map(([title, format, lines]) => new Chart(byId("process"), { title, format, lines, height: 130, empty: "Nothing measured yet." }));
 
-function serviceVerdict({ health, timeline, counts }) {
+function serviceVerdict({ health, timeline, counts, gauges }) {
+  if (health === "ok" && gauges.settings_ok === 0) return tile("Service", "Rules or settings have a mistake", "The log names it", "warn");
   const [text, tone] = HEALTH[health];
   const facts = timeline.time.length ? [`${count(timeline.throughput.at(-1))} transactions a second`, `lag ${count(timeline.lag.at(-1))}`] : [];
   if (counts.dead_letters) facts.push(`${count(counts.dead_letters)} dead letters`);

@@ -58,10 +58,15 @@ function alertTable(alerts, dated) {
     el("strong", "", probability(alert.score)),
     probability(alert.layer1),
     probability(alert.layer2),
-    alert.decision === "allow" ? "held out" : (alert.decision ?? "review"),
+    alert.decision === "allow" ? "held out" : (alert.decision ?? "review") + (alert.rule ? ` (${alert.rule})` : ""),
     el("div", "reasons", ...(alert.reasons ?? []).map((reason) => el("span", "reason", reason.text))),
   ]);
   return [table(["Time", "Transaction", "Amount", "Score", "Layer 1", "Layer 2", "Decision", "Why"], rows, [2, 3, 4, 5])];
+}
+
+function ruleTable(rules) {
+  const rows = rules.map((rule) => [rule.name, count(rule.hits), money(rule.amount), percent(rule.precision), money(rule.fraud_amount)]);
+  return [table(["Rule", "Hits", "Amount", "Precision", "In confirmed fraud"], rows, [1, 2, 3, 4])];
 }
 
 function bar(label, share, tone) {
@@ -140,6 +145,8 @@ function streamPanels(root) {
   const incidents = panel(top, "Incidents", "No incidents.", incidentList);
   const alerts = panel(bottom, "Latest alerts", "No alerts yet.", alertTable);
   const layers = panel(bottom, "ICLL layers", "The layers appear after the first refresh, which needs labelled frauds.", layerSummary);
+  const ruleRow = root.appendChild(el("div", "row"));
+  const rules = panel(ruleRow, "Rules", "", ruleTable);
 
   return (stream) => {
     const spans = stream.incidents.map((incident) => ({ ...incident, color: isRise(incident) ? "#dc26261a" : "#d977061a" }));
@@ -149,6 +156,8 @@ function streamPanels(root) {
     }
     incidents(stream.incidents, stream.dated);
     alerts(stream.alerts, stream.dated);
+    ruleRow.style.display = stream.rules.length ? "" : "none";
+    rules(stream.rules);
     layers(stream.model, stream.dated);
   };
 }

@@ -1,0 +1,1 @@
+"""The user's own rules and lists, which overrule the policy."""
