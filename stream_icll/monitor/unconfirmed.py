@@ -41,7 +41,8 @@ class UnconfirmedAlerts:
         )
         if last_is_open(self.spans):
             # The verdicts on alerts that labels cannot speak for yet count too, since they are confirmations.
-            since = int(by_yield.argmin())
+            # It ends at a confirmation. Alerts that matured meanwhile promise nothing, and so would tie.
+            since = int(np.where(caught > 0, by_yield, np.inf).argmin())
             if by_yield[since] > -YIELD_EVIDENCE:
                 return None
             self.spans.append(float(cohorts.start[first + since]))
