@@ -3,6 +3,7 @@
 import pytest
 
 from stream_icll.durations import DAY
+from stream_icll.engine.labelling import Labeller
 from stream_icll.engine.records import LabelChanges
 from stream_icll.hashing import hash_ids
 from stream_icll.schema.labels import Status
@@ -135,6 +136,18 @@ def test_silent_rows_show_a_merchant_to_be_clean_again_long_before_they_mature(t
 
     (alone, matured), (full, _) = clean_runs(True), clean_runs(False)
     assert (alone, matured) == (pytest.approx(full, rel=0.02), 0)
+
+
+def test_hardly_a_fraud_is_counted_as_clean_before_its_chargeback(tmp_path, monkeypatch):
+    changes = []
+    resolve = Labeller._resolve
+    monkeypatch.setattr(Labeller, "_resolve", lambda *args: changes.append(resolve(*args)) or changes[-1])
+    month = streams.payments(days=30, per_day=2_000)
+    streams.backtest(month, tmp_path, delay=(DAY, 4 * DAY), only_fraud=True)
+    changes = LabelChanges.concat(changes)
+    settled = changes[changes.transactions.time > month.time.min() + 10 * DAY]
+    assert settled.transactions.outcomes.is_quiet.mean() > 0.9
+    assert settled.previous.is_quiet[settled.status == Status.FRAUD].mean() < 0.03
 
 
 DECLINED = {"outcome": "declined"}

@@ -36,8 +36,6 @@ from stream_icll.settings import AlertSettings, ModelSettings
 SMALLEST_BATCH = 32
 LARGEST_BATCH = 4_096
 
-QUIET_SHARE = 0.9  # of frauds that are reported by the age at which a silent transaction is quiet
-
 SAMPLED_INPUTS = 1 / 8  # share of the rows; it shows a shift soon enough, and keeps the journal small
 _INPUTS = 8  # salt of that draw
 
@@ -110,7 +108,7 @@ class Detector:
         lacks_clean_labels = 10 * self.model.fraud_labels > self.model.labels
         return Silence(
             mature_before=self.mature_before(watermark),
-            quiet_age=float(reporting.delays.quantile(QUIET_SHARE)),
+            quiet_age=float(reporting.delays.quantile(1.0)),
             heard=heard,
             is_read_ahead=is_steady and lacks_clean_labels,
             unconfirmed=self.model.window.unconfirmed,

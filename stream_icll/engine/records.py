@@ -19,7 +19,7 @@ class Outcomes(Columns):
     status: np.ndarray = column(np.int8)
     label_time: np.ndarray = column(np.float64)  # of the latest label
     source: np.ndarray = column(np.int8)
-    # It was still waiting when nearly all frauds of its age had been reported.
+    # It was still waiting after the longest delay of any recent fraud.
     is_quiet: np.ndarray = column(np.bool_)
 
     @property
