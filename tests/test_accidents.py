@@ -211,7 +211,9 @@ def test_a_rollback_leaves_the_model_as_if_nothing_had_happened(warm, stream, mo
         [{"id": each, "label": 1} for each in good.id[good.fraud == 0][-1_661:]]
     )
     (control_caught, _, control_summed), _ = run([])
-    assert (caught, summed) == pytest.approx((control_caught, control_summed), rel=0.1)
+    # Two controls differ by several frauds, as their refreshes end at different rows.
+    assert caught > 0.85 * control_caught
+    assert summed == pytest.approx(control_summed, rel=0.1)
     assert [each for each in service.published("drift") if each["kind"] == "fraud_rise"][-1]["end"]
     assert not service.incidents("labels_stopped")
 

@@ -109,6 +109,7 @@ class ServiceMetrics:
             registry=self.registry,
         )
         self._register_loop_gauges()
+        self.gauge("settings_ok", 1)
 
     def count(self, name: str, n: int = 1) -> None:
         """Count events of one of the kinds in `EVENTS`."""

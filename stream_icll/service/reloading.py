@@ -36,7 +36,6 @@ class Reloader:
         self._names_checked = False
         self._closed = False
         self._thread = Thread(target=self._watch, name="reloader", daemon=True)
-        self.service.metrics.gauge("settings_ok", 1)
         self._thread.start()
 
     def __exit__(self, *_: object) -> None:
