@@ -12,6 +12,7 @@ import pandas as pd
 
 from benchmarks.reference import STREAMS, Stream
 from stream_icll.durations import HOUR
+from stream_icll.engine.answers import Score
 from stream_icll.files import open_history
 from stream_icll.kafka.memory import MemoryBroker
 from stream_icll.monitor.monitor import Monitor
@@ -22,7 +23,6 @@ from stream_icll.offline.replay import Replay
 from stream_icll.schema.actions import DECISIONS, Action
 from stream_icll.service.demo import MOST_AHEAD
 from stream_icll.service.obeying import ObeyingTimeline
-from stream_icll.service.outbox import Score
 from stream_icll.service.service import Service
 from stream_icll.settings import (
     AlertSettings,

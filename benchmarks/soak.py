@@ -52,7 +52,7 @@ def soak(folder: Path, rows: int) -> None:
             batch = processor.encoder.read(ids, times, columns)
             late.append(Labels.chargebacks(batch.key, batch.time + DAY, np.ones(STEP, np.int8))[fraud])
             labels = late.pop(0) if len(late) > A_DAY // STEP else Labels.empty()
-            processor.process(Batch(batch, labels))
+            processor.run(Batch(batch, labels))
             if (first + STEP) % REPORTED == 0:
                 speed, began = REPORTED / (time.perf_counter() - began), time.perf_counter()
                 disk = sum(path.stat().st_size for path in folder.iterdir())

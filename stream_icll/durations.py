@@ -1,6 +1,7 @@
 """Lengths of time, in seconds."""
 
 import re
+from datetime import UTC, datetime
 
 MINUTE = 60.0
 HOUR = 3_600.0
@@ -14,6 +15,15 @@ LATEST_DATE = 1e10
 
 def is_date(time: float) -> bool:
     return EARLIEST_DATE < time < LATEST_DATE
+
+
+def show_time(time: float) -> str | float:
+    """A date as ISO 8601 in UTC, and any other time as it is.
+
+    >>> show_time(1_767_225_600), show_time(90.0)
+    ('2026-01-01T00:00:00Z', 90.0)
+    """
+    return datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z") if is_date(time) else time
 
 
 def parse_duration(text: str) -> float:

@@ -32,3 +32,7 @@ class StorageError(RetryableError):
 
 class BrokerError(RetryableError):
     """Kafka or the schema registry has failed, or refuses."""
+
+
+class Unavailable(RetryableError):
+    """The HTTP API cannot answer now. The same request may be sent again."""

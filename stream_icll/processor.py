@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from typing import Protocol
 
+import msgspec
 import numpy as np
 
 from stream_icll.decisions.reasons import CellLookup
 from stream_icll.engine.clock import Witness
 from stream_icll.engine.detector import Detector, Step
-from stream_icll.engine.explaining import Notes
 from stream_icll.engine.journal_entry import JournalEntry, RoleCount
 from stream_icll.engine.records import LabelChanges, Outcomes, ScoredTransactions
 from stream_icll.features.admission import ABSENT_ROWS, FIRST_ROWS
@@ -24,8 +24,10 @@ from stream_icll.schema.encoder import Transactions
 from stream_icll.schema.labels import Labels
 from stream_icll.serialization import StateDict
 from stream_icll.settings import AlertSettings, ModelSettings
+from stream_icll.state.lookup import Explanation, look_up
 from stream_icll.state.manager import EphemeralState, StateManager
 from stream_icll.state.offsets import Progress
+from stream_icll.state.outbox import Message
 
 
 @dataclass
@@ -37,9 +39,10 @@ class Batch:
     ids: Sequence[str] = ()  # of the transactions; needed with `cell`
     cell: CellLookup | None = None  # without it, answers get no notes
     column: ColumnLookup = lambda name: None  # for rules
-    progress: Progress = field(default_factory=Progress)  # once this batch is dealt with
-    others_watermark: float = np.inf  # labels from this time on wait for other workers' transactions
-    catching_up: bool = True  # refreshes are waited for, so that the machine's speed changes no score
+    progress: Progress | None = None  # in Kafka, to be committed with the step
+    watermark: float = np.inf  # labels from this time on wait for transactions that are yet to be scored
+    # For transactions that could not be read again after a crash: their scores, to be stored until they are published.
+    to_publish: Callable[[Step], list[Message]] | None = None
     witness: Witness = field(default_factory=Witness)
     # By field that no message can do without. Those that lacked it are not in the batch.
     required_roles: Mapping[str, RoleCount] = field(default_factory=dict)
@@ -51,37 +54,8 @@ class Result:
 
     step: Step | None  # None if there was nothing to do
     counts: Counter[str]
+    incidents: list[Incident]  # that began or ended
     more_due: bool  # labels or maturities are left over for another step
-
-
-class Sink(Protocol):
-    """Where a step's output goes."""
-
-    def send_scores(self, answers: ScoredTransactions, notes: Notes) -> None: ...
-
-    def send_incidents(self, incidents: list[Incident]) -> None: ...
-
-    def wait_until_delivered(self) -> None:
-        """All that was sent; or raise."""
-
-    def acknowledge(self, progress: Progress) -> None:
-        """The batch is committed, and need never be offered again."""
-
-
-class NoSink:
-    """For a driver that takes all it needs from the `Result`."""
-
-    def send_scores(self, answers: ScoredTransactions, notes: Notes) -> None:
-        pass
-
-    def send_incidents(self, incidents: list[Incident]) -> None:
-        pass
-
-    def wait_until_delivered(self) -> None:
-        pass
-
-    def acknowledge(self, progress: Progress) -> None:
-        pass
 
 
 class Processor:
@@ -105,9 +79,8 @@ class Processor:
         self.configuration = (alerts, RuleBook())  # any thread may replace it, for the next step
         self._service_state = service_state
         self._columns_checked_at = 0  # rows
-        self._lapsed: list[
-            Incident
-        ] = []  # announced as open, and since undone; their ends are yet to be sent
+        self._unannounced: list[Incident] = []  # from other workers' steps, or ended by a rollback
+        self.publishes_incidents = False  # every worker sees every incident, and only one is to publish it
         self.monitor = Monitor()
         self.encoder = state.encoder
 
@@ -129,63 +102,86 @@ class Processor:
             if not entries:
                 break
             self._replay(entries)
-        self._lapsed += self.monitor.lapsed(announced)
+        self._unannounced += self.monitor.lapsed(announced)
         return checkpoint["service"] if checkpoint else None
 
-    def process(self, batch: Batch, sink: Sink | None = None) -> Result:
-        """The commit protocol: every transaction is scored at least once, and every label learned exactly once."""
+    def process(self, batch: Batch) -> Result:
+        """Score a batch and commit it, waiting for nothing but the state. Its scores may go out once this returns."""
         state = self._state
-        sink = sink or NoSink()
         step = None
+        incidents = []
         alerts, self.detector.rules = self.configuration
         if alerts is not self.detector.policy.settings:
             self.detector.policy.reconfigure(alerts, self.detector.model.curve)
+        has_messages = bool(len(batch.transactions) or len(batch.labels) or batch.required_roles)
         with state.transaction():
             # 1. Begin, and learn what other workers have committed.
-            state.begin()
-            self._catch_up(sink)
-            if self._lapsed:
-                sink.send_incidents(self._lapsed)
-                self._lapsed = []
+            state.begin(has_messages=has_messages)
+            self._catch_up()
 
-            if len(batch.transactions) or len(batch.labels) or batch.required_roles or self._has_due(batch):
-                # 2. Score, decide and learn. What this changes in the state is held back.
+            # 2. Score, decide and learn. What this changes in the state is held back.
+            if has_messages or self._has_due(batch):
                 step = self.detector.step(
-                    batch.transactions,
-                    batch.labels,
-                    batch.witness,
-                    batch.others_watermark,
-                    batch.cell,
-                    batch.column,
+                    batch.transactions, batch.labels, batch.witness, batch.watermark, batch.cell, batch.column
                 )
                 step.entry.roles = {**batch.required_roles, **self._feature_roles(step.entry.transactions)}
                 self._show_alerts(step, batch)
+                incidents = self._observe(step.entry)
 
-                # 3. Send.
-                sink.send_scores(step.answers, step.notes)
-                sink.send_incidents(self._observe(step.entry))
-
-            # 4. Wait until all that was sent is safe. No other writer is kept waiting meanwhile.
-            sink.wait_until_delivered()
-
-            # 5. In this worker's turn, and unless it has been fenced, store its offsets and the step.
+            # 3. In this worker's turn, and unless it has been fenced, store its offsets and the step.
             if step or state.has_moved(batch.progress):
                 if state.shared:
-                    self._catch_up(sink)  # most of it, while the others can still commit
+                    self._catch_up()  # most of it, while the others can still commit
                 state.advance(batch.progress)
             if step:
-                self._catch_up(sink)
+                self._catch_up()
                 state.write(step.entry, self.detector.model.last_version)
+
+            # 4. And with them, what could not be made again if the process died before publishing it.
+            incidents = self._unannounced + incidents
+            if step and batch.to_publish:
+                state.enqueue("scores", batch.to_publish(step))
+            if self.publishes_incidents:
+                state.enqueue("drift", [(each.id.encode(), msgspec.json.encode(each)) for each in incidents])
             more_due = bool(step) and self._has_due(batch)
+        self._unannounced = []
+        return Result(step, step.counts if step else Counter(), incidents, more_due)
 
-        # 6. All that is now committed as one. The source of the batch may follow.
-        sink.acknowledge(batch.progress)
+    def settle(self, counts: Counter[str], *, catching_up: bool) -> Future | None:
+        """Call between steps, to refresh the model and write a checkpoint when they are due.
 
-        # 7. Between steps: refresh the model and write a checkpoint, when they are due.
-        counts = step.counts if step else Counter()
-        counts.update(self._refresh(wait=batch.catching_up))
+        While catching up, a refresh is swapped in at a fixed point, so that the machine's speed changes no score. If
+        it is not ready by then it is returned: wait for it, and call again.
+        """
+        detector = self.detector
+        model = detector.model
+        if not detector.frozen:
+            failures = model.failures
+            model.start_due_refresh(detector.featurizer.features)
+            if catching_up and (fit := model.overdue_fit()):
+                return fit
+            if model.swap_in(wait=catching_up):
+                detector.policy.tune(model.curve)
+                self.monitor.note_model(model.summary() | {"time": detector.clock.now + detector.clock.shift})
+                counts["refreshes"] += 1
+            counts["refresh_failures"] += model.failures - failures
         self.checkpoint(now=False)
-        return Result(step, counts, more_due)
+        return None
+
+    def run(self, batch: Batch) -> Result:
+        """`process` and `settle`, for a driver that has nothing else to do while it waits for a refresh."""
+        result = self.process(batch)
+        while fit := self.settle(result.counts, catching_up=True):
+            wait([fit])
+        return result
+
+    def explain(self, transaction_id: str) -> Explanation | None:
+        """Call between steps."""
+        assert isinstance(self._state, StateManager)
+        with self._state.transaction():
+            store = self._state.transactions
+            store.follow()
+            return look_up(store, transaction_id, self.encoder.roles, self.detector.clock)
 
     def checkpoint(self, *, now: bool = True) -> None:
         def snapshot() -> StateDict:
@@ -228,7 +224,7 @@ class Processor:
         }
 
     def _has_due(self, batch: Batch) -> bool:
-        watermark = batch.others_watermark
+        watermark = batch.watermark
         return self._state.has_due(
             self.detector.labels_until(watermark), self.detector.mature_before(watermark)
         )
@@ -240,9 +236,9 @@ class Processor:
             present[roles.amount] = int(np.count_nonzero(~np.isnan(new.amount)))
         return {name: RoleCount(count, len(new), is_feature=True) for name, count in present.items()}
 
-    def _catch_up(self, sink: Sink) -> None:
+    def _catch_up(self) -> None:
         while entries := self._read_journal():
-            sink.send_incidents(self._replay(entries))
+            self._unannounced += self._replay(entries)
 
     def _read_journal(self) -> list[JournalEntry]:
         """And follow the metadata: an operator's orders, and what other workers have registered."""
@@ -333,15 +329,6 @@ class Processor:
         window.unconfirmed = np.array(self.monitor.unconfirmed.spans)
         window.incomplete = np.array(self.monitor.roles.spans)
         window.reporting.outages = np.array(self.monitor.feed.outages)
-
-    def _refresh(self, *, wait: bool) -> Counter[str]:
-        model = self.detector.model
-        failures = model.failures
-        swapped = self.detector.refresh(wait=wait)
-        if swapped:
-            clock = self.detector.clock
-            self.monitor.note_model(model.summary() | {"time": clock.now + clock.shift})
-        return Counter(refreshes=int(swapped), refresh_failures=model.failures - failures)
 
 
 def _declines_by_rule(new: ScoredTransactions) -> LabelChanges:

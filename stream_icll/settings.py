@@ -1,5 +1,6 @@
 """Every setting, declared once. The flags, the TOML file, the environment and the docs derive from these."""
 
+import re
 from dataclasses import Field, dataclass, field, fields
 from math import inf, isfinite
 from numbers import Integral, Real
@@ -290,7 +291,9 @@ class KafkaSettings(Settings):
 
     title = "Kafka"
 
-    bootstrap: str = setting("localhost:9092", "Brokers, separated by commas.", "HOST:PORT")
+    bootstrap: str = setting(
+        "localhost:9092", "Brokers, separated by commas; or off, to serve HTTP alone.", "HOST:PORT"
+    )
     kafka_option: tuple[str, ...] = setting(
         (), "A setting for the Kafka client (TLS, SASL).", "KEY=VALUE", secret=True
     )
@@ -308,7 +311,9 @@ class KafkaSettings(Settings):
     skip_lost_offsets: bool = setting(
         False, "Go on although unread records are gone, or the topic or cluster is another."
     )
-    max_message_bytes: int = setting(65_536, "Larger messages are dead-lettered.", min=1)
+    max_message_bytes: int = setting(
+        65_536, "Larger messages are dead-lettered, or refused over HTTP.", min=1
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -341,10 +346,34 @@ class MonitorSettings(Settings):
 
     http: str | None = setting(
         None,
-        "Address of the dashboard, metrics and probes, or off. If left out, 127.0.0.1:8080 or a free port.",
+        "Address of the API, dashboard, metrics and probes, or off. If left out, 127.0.0.1:8080; or, without"
+        " the API, a free port if that one is taken.",
         "HOST:PORT",
     )
     log_format: Literal["text", "json"] = setting("text", "Form of the log on standard error.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApiSettings(Settings):
+    """Who may send transactions and labels over HTTP, and see single transactions."""
+
+    title = "HTTP API"
+
+    api_token: str | None = setting(None, "Bearer token. The API is off without one.", "SECRET", secret=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.api_token and not re.fullmatch(r"[!-~]+", self.api_token):
+            raise ValueError("api_token must be ASCII, without spaces or line breaks")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoteSettings(Settings):
+    """Where a command finds a running service."""
+
+    title = "A running service"
+
+    api_url: str | None = setting(None, "Go through its HTTP API, and not to Kafka or the state.", "URL")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -376,6 +405,8 @@ GROUPS: tuple[type[Settings], ...] = (
     KafkaSettings,
     StateSettings,
     MonitorSettings,
+    ApiSettings,
+    RemoteSettings,
 )
 
 _UNTREATED = {"layers": False, "sampler": "none", "cost": "none"}

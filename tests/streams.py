@@ -135,15 +135,18 @@ class WatchedBroker(MemoryBroker):
 class InProcess:
     """The whole service, on a thread and a broker in memory."""
 
-    def __init__(self, state, broker=None, roles=ROLES, kafka=None, alerts=None, **model):
+    def __init__(
+        self, state, broker=None, roles=ROLES, kafka=None, alerts=None, has_api=False, has_kafka=True, **model
+    ):
         self.broker = broker or WatchedBroker()
         self.service = Service(
-            self.broker,
+            self.broker if has_kafka else None,
             kafka or KafkaSettings(),
             state,
             roles,
             ModelSettings(**model),
             alerts or AlertSettings(),
+            has_api=has_api,
         )
         self.counts = self.service.metrics.counts
 

@@ -65,7 +65,7 @@ def test_a_failure_in(step, takes_effect, payments, tmp_path, monkeypatch):
 def test_offsets_never_pass_an_unacknowledged_score(payments, tmp_path, monkeypatch):
     with InProcess(StateSettings(state_dir=tmp_path)).running() as service:
         service.feed(streams.transactions(payments[:100]))
-        monkeypatch.setattr("stream_icll.service.sink.TIMEOUT", 0.05)
+        monkeypatch.setattr("stream_icll.service.publisher.TIMEOUT", 0.05)
         monkeypatch.setattr(service.broker, "flush", lambda timeout: False)
         service.put("transactions", streams.transactions(payments[100:110]))
         service.until(lambda: service.service.metrics.health() == "no_broker")

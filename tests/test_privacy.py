@@ -20,7 +20,8 @@ from stream_icll.settings import StateSettings
 from stream_icll.state import checkpointer, versions
 from stream_icll.state.hash_key import agree_key
 from stream_icll.state.storage import open_storage, sole_use
-from stream_icll.web.server import ASSETS, serve_http
+from stream_icll.web.pages import ASSETS
+from stream_icll.web.server import serve_http
 from tests import rig, streams
 from tests.streams import FLAGS, InProcess, command
 

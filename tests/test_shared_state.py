@@ -1,6 +1,7 @@
 """Two workers on one PostgreSQL state, the one committing in the middle of the other's step."""
 
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import numpy as np
 import psycopg
@@ -10,18 +11,11 @@ import pytest
 from stream_icll.durations import DAY
 from stream_icll.errors import StaleStateError
 from stream_icll.hashing import hash_ids
-from stream_icll.processor import Batch, NoSink
+from stream_icll.processor import Batch
 from stream_icll.schema.labels import Labels, Status
 from stream_icll.simulator import ROLES
 from stream_icll.state.storage import open_storage
 from tests import streams
-
-
-class Meanwhile(NoSink):
-    """Something else happens while the step waits for its scores to be delivered."""
-
-    def __init__(self, happening):
-        self.wait_until_delivered = happening
 
 
 def process(worker, time, ids, frauds=(), meanwhile=lambda: None):
@@ -31,7 +25,15 @@ def process(worker, time, ids, frauds=(), meanwhile=lambda: None):
     labels = Labels.chargebacks(
         hash_ids(frauds), np.full(len(frauds), time - 1.0), np.ones(len(frauds), "i1")
     )
-    return worker.process(Batch(transactions, labels), Meanwhile(meanwhile)).counts
+    step = worker.detector.step
+
+    def step_and_then(*arguments):
+        done = step(*arguments)
+        meanwhile()
+        return done
+
+    with patch.object(worker.detector, "step", step_and_then):
+        return worker.run(Batch(transactions, labels)).counts
 
 
 @pytest.fixture
@@ -65,6 +67,15 @@ def test_a_label_that_two_workers_get_at_once_is_learned_once(workers, database_
     counts = process(slow, 100, ["c"], frauds=["a"], meanwhile=the_turn_is_taken)
     assert counts["labels_duplicate"] == 1
     assert streams.remembered(database_url) == (4, 1, 1)
+
+
+def test_a_payment_that_two_workers_get_at_once_is_counted_once(workers, database_url):
+    slow, quick = workers
+    with pytest.raises(StaleStateError, match="same transaction"):
+        process(slow, 100, ["c", "d"], meanwhile=lambda: process(quick, 100, ["c"]))
+    slow.recover()
+    assert process(slow, 100, ["c", "d"])["redelivered"] == 1
+    assert streams.remembered(database_url)[0] == 4
 
 
 def test_one_worker_at_a_time_matures_transactions(workers):

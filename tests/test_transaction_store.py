@@ -93,7 +93,7 @@ def rows(ids, time, width=3, seed=0):
 
 
 def labels(ids, times):
-    return Labels(hash_ids(ids), np.array(times, float), np.ones(len(ids), "i1"), np.ones(len(ids), "i1"))
+    return Labels.by(Source.REVIEW, hash_ids(ids), times, np.ones(len(ids)))
 
 
 def listed(table):

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from stream_icll.cli import backtest, compare, demo, init, model, replay, serve, state
+from stream_icll.cli import backtest, compare, demo, explain, init, labels, model, replay, serve, state
 from stream_icll.errors import UserError
 
 
@@ -27,6 +27,8 @@ cli.add_command(backtest.backtest)
 cli.add_command(compare.compare)
 cli.add_command(replay.replay)
 cli.add_command(serve.serve)
+cli.add_command(labels.labels)
+cli.add_command(explain.explain)
 cli.add_command(model.model)
 cli.add_command(state.backup)
 cli.add_command(state.restore)

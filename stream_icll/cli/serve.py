@@ -13,6 +13,7 @@ from stream_icll.cli.options import CONFIG, command, read_again
 from stream_icll.errors import UserError
 from stream_icll.settings import (
     AlertSettings,
+    ApiSettings,
     KafkaSettings,
     ModelSettings,
     MonitorSettings,
@@ -31,6 +32,7 @@ DEFAULT_HTTP = "127.0.0.1:8080"
     kafka=KafkaSettings,
     state=StateSettings,
     monitoring=MonitorSettings,
+    api=ApiSettings,
     alerts=AlertSettings,
     model=ModelSettings,
 )
@@ -39,16 +41,23 @@ def serve(
     kafka: KafkaSettings,
     state: StateSettings,
     monitoring: MonitorSettings,
+    api: ApiSettings,
     alerts: AlertSettings,
     model: ModelSettings,
 ) -> None:
-    """Score a Kafka topic, and learn from its labels.
+    """Score transactions from Kafka and over HTTP, and learn from their labels.
 
     Rules, lists and alert settings are read again when their files change, and on SIGHUP.
     """
     stop = stop_on_signals()
     reload = _set_on(signal.SIGHUP)
     state.require_one()
+    has_kafka = kafka.bootstrap != "off"
+    has_api = bool(api.api_token) and monitoring.http != "off"
+    if not has_kafka and not has_api:
+        raise UserError(
+            "--bootstrap off leaves only the HTTP API; set STREAM_ICLL_API_TOKEN, and leave --http on"
+        )
 
     from stream_icll.kafka import client_for
     from stream_icll.service.compiling import compile_loops
@@ -56,10 +65,11 @@ def serve(
     from stream_icll.service.service import Service
     from stream_icll.state.storage import sole_use
 
-    service = Service(client_for(kafka), kafka, state, roles, model, alerts, stop=stop)
+    client = client_for(kafka) if has_kafka else None
+    service = Service(client, kafka, state, roles, model, alerts, stop=stop, has_api=has_api)
     context = click.get_current_context()
     reloader = Reloader(service, partial(read_again, context, AlertSettings), context.meta[CONFIG], reload)
-    with sole_use(state.state_dir), watched(service, monitoring), reloader:
+    with sole_use(state.state_dir), watched(service, monitoring, api), reloader:
         compile_loops(model, stop)
         service.run()
 
@@ -77,8 +87,8 @@ def _set_on(*signals: int) -> Event:
 
 
 @contextmanager
-def watched(service: "Service", monitoring: MonitorSettings) -> Iterator[str | None]:
-    """Log, and serve the dashboard. Yields its address."""
+def watched(service: "Service", monitoring: MonitorSettings, api: ApiSettings) -> Iterator[str | None]:
+    """Log, and serve the dashboard and the API. Yields their address."""
     import logging
 
     from stream_icll.monitor import logs
@@ -86,16 +96,21 @@ def watched(service: "Service", monitoring: MonitorSettings) -> Iterator[str | N
 
     logs.configure(monitoring.log_format)
     log = logging.getLogger(__name__)
+    serve_at = partial(
+        serve_http,
+        monitor=service.monitor,
+        metrics=service.metrics,
+        desk=service.checkout,
+        token=api.api_token,
+    )
     url = None
     with ExitStack() as stack:
         if monitoring.http != "off":
             try:
-                url = stack.enter_context(
-                    serve_http(monitoring.http or DEFAULT_HTTP, service.monitor, service.metrics)
-                )
+                url = stack.enter_context(serve_at(monitoring.http or DEFAULT_HTTP))
             except UserError:
-                if monitoring.http:
+                if monitoring.http or service.checkout:  # its callers have to find it
                     raise
-                url = stack.enter_context(serve_http("127.0.0.1:0", service.monitor, service.metrics))
-            log.info("Dashboard at %s", url)
+                url = stack.enter_context(serve_at("127.0.0.1:0"))
+            log.info("Dashboard at %s%s", url, f", and the API at {url}/v1" if service.checkout else "")
         yield url

@@ -92,7 +92,7 @@ class Detector:
 
     def labels_until(self, watermark: float) -> float:
         """Labels that became known before this time are due."""
-        return -np.inf if self.frozen else min(self.clock.now, watermark)
+        return -np.inf if self.frozen else min(self.clock.now, watermark + self.clock.offset)
 
     def mature_before(self, watermark: float) -> float:
         """Transactions from before this time have had their chance of a label, and count as legitimate."""
@@ -107,7 +107,7 @@ class Detector:
         # On a feed of full labels, nearly every row that a step finds overdue gets its label in that step.
         lacks_clean_labels = 10 * self.model.fraud_labels > self.model.labels
         return Silence(
-            mature_before=self.mature_before(watermark),
+            mature_before=self.clock.older_than(self.settings.maturity, at=heard),
             quiet_age=float(reporting.delays.quantile(1.0)),
             heard=heard,
             is_read_ahead=is_steady and lacks_clean_labels,
@@ -239,13 +239,6 @@ class Detector:
         if not entry.is_withdrawn:
             self.policy.record(scored.key, scored.scores, scored.decisions)
         self.model.learn_after(later_labels, len(scored), entry.examples, applied.until)
-
-    def refresh(self, *, wait: bool) -> bool:
-        """Call between steps. Returns whether a new model was swapped in."""
-        if self.frozen or not self.model.refresh(self.featurizer.features, wait=wait):
-            return False
-        self.policy.tune(self.model.curve)
-        return True
 
     def stopped_columns(self) -> set[str]:
         """The user's columns that are features, but have stopped coming."""

@@ -7,30 +7,19 @@ import numpy as np
 
 from stream_icll.engine.clock import Clock
 from stream_icll.engine.journal_entry import AppliedLabels
+from stream_icll.engine.precedence import PRESUMED_DECLINED, QUIET, apply_in_order, is_silence
 from stream_icll.engine.records import Details, LabelChanges, Outcomes, ScoredTransactions
+from stream_icll.engine.retraction import resolve_retractions
 from stream_icll.engine.transaction_store import TransactionStore
 from stream_icll.hashtable import NO_ROW, locate
-from stream_icll.jit import jit
 from stream_icll.model.selection import in_spans
 from stream_icll.rules.tally import tally_frauds
 from stream_icll.schema.actions import Action
-from stream_icll.schema.labels import Labels, Source, Status, feed_of
+from stream_icll.schema.labels import RETRACTION, Labels, Source, Status, feed_of
 from stream_icll.settings import ModelSettings
 
 # Labels unparked, and transactions matured, so that no step holds the scoring up for long.
 MOST_IN_A_STEP = 20_000
-
-# As plain numbers, for compiled code.
-_WAITING = Status.WAITING.value
-_MATURED = Status.MATURED.value
-_DECLINED = Status.DECLINED.value
-_LEGITIMATE = Status.LEGITIMATE.value
-_FRAUD = Status.FRAUD.value
-_VOID = Status.VOID.value
-_CHARGEBACK = Source.CHARGEBACK.value
-_REVIEW = Source.REVIEW.value
-_PRESUMED_DECLINED = 100  # what silence says of an alert, while alerts are declined unannounced
-_QUIET = 101  # and of a transaction whose chargeback would nearly surely have come
 
 
 class Silence(NamedTuple):
@@ -91,6 +80,8 @@ class Labeller:
     def _due(self, labels: Labels, until: float) -> Labels:
         due = labels.time < until
         unparked = self._store.unpark(until, MOST_IN_A_STEP)
+        if len(unparked) == MOST_IN_A_STEP:
+            due &= labels.status != RETRACTION  # or it could overtake the label that it takes back
         if not due.all():
             self._store.park(labels[~due], self._after.now, unmatched=False)
         return Labels.concat([unparked, labels[due]])
@@ -112,7 +103,7 @@ class Labeller:
         matured_at = np.minimum(overdue.time + self._settings.maturity, until)
         declined = overdue.decisions.alert & in_spans(overdue.time, silence.unconfirmed)
         return overdue, Labels.chargebacks(
-            overdue.key, matured_at, np.where(declined, _PRESUMED_DECLINED, _MATURED)
+            overdue.key, matured_at, np.where(declined, PRESUMED_DECLINED, Status.MATURED)
         )
 
     def _newly_quiet(
@@ -126,7 +117,7 @@ class Labeller:
         rows = self._store.unquiet(heard[-1] - silence.quiet_age, MOST_IN_A_STEP)
         quiet_at = heard[np.searchsorted(heard[:-1], rows.time + silence.quiet_age, "right")]
         declined = rows.decisions.alert & in_spans(rows.time, silence.unconfirmed)
-        return rows, Labels.chargebacks(rows.key, quiet_at, np.where(declined, _PRESUMED_DECLINED, _QUIET))
+        return rows, Labels.chargebacks(rows.key, quiet_at, np.where(declined, PRESUMED_DECLINED, QUIET))
 
     def _resolve(
         self, labels: Labels, transactions: ScoredTransactions, at: np.ndarray, row_times: np.ndarray
@@ -136,18 +127,18 @@ class Labeller:
         effective = np.where(labels.time < earliest, np.maximum(self._before.now, earliest), labels.time)
         order = np.argsort(effective, kind="stable")
         at = at[order]
-        said = Outcomes(labels.status, labels.time, labels.source, np.zeros(len(labels), bool))[order]
+        labels = labels[order]
+        said, is_restored = resolve_retractions(self._store, labels, transactions, at)
 
         outcomes = transactions.outcomes.copy()
-        previous = said.copy()
-        changed = _apply_in_order(at, _arrays(said), _arrays(outcomes), _arrays(previous))
+        previous, changed = apply_in_order(at, said, is_restored, outcomes)
         self._store.set_outcomes(transactions, outcomes)
-        self._count(said.status, previous.status, changed)
+        self._count(labels.status, previous.status, changed, is_restored)
 
         after = transactions[at[changed]]
-        is_quiet = said.status == _QUIET
-        status = np.where(said.status == _PRESUMED_DECLINED, np.int8(_DECLINED), said.status)
-        status[is_quiet] = _WAITING
+        is_quiet = said.status == QUIET
+        status = np.where(said.status == PRESUMED_DECLINED, np.int8(Status.DECLINED), said.status)
+        status[is_quiet] = Status.WAITING
         outcomes_after = Outcomes(status, effective[order], said.source, is_quiet | previous.is_quiet)
         after.outcomes = outcomes_after[changed]
         # Rows may be out of order, so a label waits until all that follow are later than it.
@@ -155,67 +146,24 @@ class Labeller:
         first_row = np.searchsorted(earliest_from_here, after.outcomes.label_time, "right")
         return LabelChanges(after, previous[changed], first_row.astype(np.int32))
 
-    def _count(self, status: np.ndarray, previous: np.ndarray, changed: np.ndarray) -> None:
-        is_label = (status != _MATURED) & (status < _PRESUMED_DECLINED)
-        was_labelled = (previous == _LEGITIMATE) | (previous == _FRAUD) | (previous == _VOID)
+    def _count(
+        self, status: np.ndarray, previous: np.ndarray, changed: np.ndarray, is_restored: np.ndarray
+    ) -> None:
+        is_retraction = status == RETRACTION
+        is_label = ~is_silence(status) & ~is_retraction
+        was_labelled = (
+            (previous == Status.LEGITIMATE) | (previous == Status.FRAUD) | (previous == Status.VOID)
+        )
         events = {
             "labels_learned": is_label & changed,
             "labels_duplicate": is_label & ~changed,
-            "labels_late": changed & (previous == _MATURED),
-            "labels_reversed": changed & was_labelled,
+            "labels_late": changed & (previous == Status.MATURED),
+            "labels_reversed": is_label & changed & was_labelled,
+            "labels_undone": is_restored,
+            "undos_unmatched": is_retraction & ~is_restored,
             "labels_null": changed & (status == Status.VOID),
-            "matured": changed & (status == _MATURED),
-            "declined": changed & ((status == _DECLINED) | (status == _PRESUMED_DECLINED)),
+            "matured": changed & (status == Status.MATURED),
+            "declined": changed & ((status == Status.DECLINED) | (status == PRESUMED_DECLINED)),
         }
         for event, rows in events.items():
             self._counts[event] += int(np.count_nonzero(rows))
-
-
-def _arrays(outcomes: Outcomes) -> tuple[np.ndarray, ...]:
-    return outcomes.status, outcomes.label_time, outcomes.source, outcomes.is_quiet
-
-
-@jit
-def _prevails(said: int, said_by: int, is_later: bool, status: int, source: int) -> bool:
-    """Whether a message replaces what is known. Where nothing else decides, the later does."""
-    is_label = said not in (_DECLINED, _WAITING)
-    if is_label != (status in (_LEGITIMATE, _FRAUD, _VOID)):
-        return is_label  # whether it was fraud says more than whether it was stopped
-    if status == _FRAUD and source == _CHARGEBACK and said_by == _REVIEW:
-        return False
-    if said == _FRAUD and said_by == _CHARGEBACK and source == _REVIEW:
-        return True
-    return is_later
-
-
-@jit
-def _apply_in_order(at: np.ndarray, labels: tuple, outcomes: tuple, previous: tuple) -> np.ndarray:
-    """Update `outcomes`, and note in `previous` what each label found. Returns whether it changed anything.
-
-    Silence only ever settles a waiting transaction.
-    """
-    said, said_at, said_by, _ = labels
-    status, label_time, source, is_quiet = outcomes
-    previous_status, previous_time, previous_source, was_quiet = previous
-    changed = np.zeros(len(at), np.bool_)
-    for i, row in enumerate(at):
-        previous_status[i] = status[row]
-        previous_time[i] = label_time[row]
-        previous_source[i] = source[row]
-        was_quiet[i] = is_quiet[row]
-        becomes = said[i]
-        if said[i] == _QUIET:
-            changed[i] = status[row] == _WAITING
-            is_quiet[row] |= changed[i]
-            becomes = _WAITING
-        elif said[i] in (_MATURED, _PRESUMED_DECLINED):
-            changed[i] = status[row] == _WAITING
-            becomes = _MATURED if said[i] == _MATURED else _DECLINED
-        elif _prevails(said[i], said_by[i], said_at[i] >= label_time[row], status[row], source[row]):
-            already_matured = said[i] == _WAITING and status[row] == _MATURED
-            changed[i] = said[i] != status[row] and not already_matured
-            label_time[row] = said_at[i]
-            source[row] = said_by[i]
-        if changed[i]:
-            status[row] = becomes
-    return changed

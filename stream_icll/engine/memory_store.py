@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_icll.columns import Buffer, Columns, column
-from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
+from stream_icll.engine.records import Details, LoggedLabels, Outcomes, ScoredTransactions
 from stream_icll.features.listing import Feature
 from stream_icll.hashtable import NO_ROW, HashTable
 from stream_icll.jit import jit
@@ -63,6 +63,7 @@ class MemoryTransactionStore:
         self._details = Buffer(_HeldDetails.empty())
         self._latest = HashTable(blank=np.full(1, NO_ROW))  # each key's latest row id
         self._parked = _ParkedLabels.empty()
+        self._logged = LoggedLabels.empty()
         self._features: list[Feature] = []
         self._first_row_id = 0  # that is still held
         self._first_waiting = [0, 0]  # no earlier row id is waiting; or waiting and not quiet
@@ -137,6 +138,13 @@ class MemoryTransactionStore:
             (outcomes.status == Status.WAITING) & (transactions.outcomes.status != Status.WAITING)
         ]
         self._first_waiting = [int(approved.min(initial=first)) for first in self._first_waiting]
+
+    def log_labels(self, labels: LoggedLabels) -> None:
+        kept = self._logged[self._logged.row_id >= self._first_row_id]
+        self._logged = LoggedLabels.concat([kept, labels])
+
+    def logged_labels(self, row_ids: np.ndarray) -> LoggedLabels:
+        return self._logged[np.isin(self._logged.row_id, row_ids)] if len(self._logged) else self._logged
 
     def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
         parked = _ParkedLabels(labels, np.full(len(labels), unmatched), np.full(len(labels), float(now)))

@@ -9,7 +9,7 @@ from stream_icll.columns import Columns, column
 from stream_icll.decisions.policy import Decisions
 from stream_icll.model.examples import Examples, Scores, StatusUpdates
 from stream_icll.schema.actions import first_status
-from stream_icll.schema.labels import Source, Status, feed_of
+from stream_icll.schema.labels import NO_FILE, Labels, Source, Status, feed_of
 
 
 @dataclass
@@ -76,6 +76,26 @@ class Details(Columns):
     features: np.ndarray = column(np.float32, matrix=True)
     reasons: np.ndarray = column(object)  # a list of them for an alert that was explained, and otherwise None
     rules: np.ndarray = column(object)  # the names of those that it hit, the deciding one last; or None
+
+
+@dataclass
+class LoggedLabels(Columns):
+    """What was said of stored transactions. Each one's log begins with its outcome before any file labelled it."""
+
+    row_id: np.ndarray = column(np.int64)
+    file: np.ndarray = column(np.int64)
+    status: np.ndarray = column(np.int8)
+    label_time: np.ndarray = column(np.float64)
+    source: np.ndarray = column(np.int8)
+
+    @classmethod
+    def outcomes_of(cls, transactions: ScoredTransactions) -> Self:
+        no_file = np.full(len(transactions), NO_FILE, np.int64)
+        return cls.of(transactions.outcomes, row_id=transactions.row_id, file=no_file)
+
+    @classmethod
+    def sent(cls, labels: Labels, row_id: np.ndarray) -> Self:
+        return cls.of(labels, row_id=row_id, label_time=labels.time)
 
 
 @dataclass

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
+from stream_icll.engine.records import Details, LoggedLabels, Outcomes, ScoredTransactions
 from stream_icll.features.listing import Feature
 from stream_icll.schema.labels import Labels
 
@@ -33,6 +33,12 @@ class TransactionStore(Protocol):
 
     def set_outcomes(self, transactions: ScoredTransactions, outcomes: Outcomes) -> None:
         """Of rows as they were found in this step."""
+
+    def log_labels(self, labels: LoggedLabels) -> None:
+        """Keep these for as long as their rows."""
+
+    def logged_labels(self, row_ids: np.ndarray) -> LoggedLabels:
+        """Of these rows, in the order of their logging."""
 
     def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
         """Keep labels until their time comes and, if `unmatched`, until a row with their key is added."""

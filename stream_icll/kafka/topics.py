@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from zlib import crc32
 
 from stream_icll.errors import BrokerError
 from stream_icll.kafka.seam import TIMEOUT, Admin, Topic
@@ -20,3 +21,8 @@ def ensure_topics(admin: Admin, names: Sequence[str], partitions: int) -> dict[s
         time.sleep(0.05)
         topics = admin.describe(names)
     return topics
+
+
+def partition_of(key: bytes, partitions: int) -> int:
+    """The same with either client, whose own partitioners differ."""
+    return crc32(key) % partitions

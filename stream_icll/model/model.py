@@ -172,7 +172,9 @@ class Model:
             self.labels += int(np.count_nonzero(feedback.updates.feed != NO_FEED))
         if len(frauds):
             confirmed = frauds.status == Status.FRAUD
-            surprise = float(np.abs(confirmed - frauds.score).sum())
+            # A fraud that is taken back has been learned, whatever it had scored.
+            is_retracted = (frauds.status == Status.WAITING) | (frauds.status == Status.DECLINED)
+            surprise = float(np.where(is_retracted, 1, np.abs(confirmed - frauds.score)).sum())
             frauds = frauds[confirmed]
             self.fraud_labels += len(frauds)
         legitimate, weight = self.window.release(now)
@@ -199,10 +201,22 @@ class Model:
         With `wait` the swap comes at a fixed point of the stream, so that speed cannot change a score.
         Unless it is in the `background`, that point is now, and a failure is raised.
         """
+        self.start_due_refresh(features, background=background)
+        return self.swap_in(wait=wait, background=background)
+
+    def start_due_refresh(self, features: Sequence[Feature], *, background: bool = True) -> None:
         if self.rows >= max(FIRST_SURVEY, min(1.5 * self._surveyed_at, self._surveyed_at + MOST_UNSURVEYED)):
             self._survey(features)
         if self._pending is None and self.schedule.is_due(self.now, len(self.window.rows), self.warming_up):
             self._start_refresh(features, background)
+
+    def overdue_fit(self) -> Future[Fit] | None:
+        """The one that `swap_in(wait=True)` would have to wait for."""
+        pending = self._pending
+        is_overdue = pending and self.schedule.rows >= pending.lag and not pending.fit.done()
+        return pending.fit if pending and is_overdue else None
+
+    def swap_in(self, *, wait: bool, background: bool = True) -> bool:
         pending = self._pending
         if pending is None:
             return False

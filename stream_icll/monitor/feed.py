@@ -77,7 +77,7 @@ class LabelFeed:
         if self.watermark is None:
             return np.zeros(len(cohorts)), np.zeros(len(cohorts))
         gap = self._usual_gap()
-        comes_in_bursts = gap * self._label_count() > SIGNIFICANT_LABELS * self.observed_time()
+        comes_in_bursts = gap * self.label_count() > SIGNIFICANT_LABELS * self.observed_time()
         slack = gap if comes_in_bursts else 0.0
         lower = delays.reported(self.watermark - slack - cohorts.end)
         upper = delays.reported(self.watermark + slack - cohorts.start)
@@ -158,7 +158,7 @@ class LabelFeed:
             return max(usual, min(ended[1] - ended[0], ended[3] - ended[2]))
         return usual
 
-    def _label_count(self) -> int:
+    def label_count(self) -> int:
         return sum(week.labels for week in self.weeks)
 
     def _many_are_overdue(self, cohorts: Cohorts, delays: Delays, watermark: float, now: float) -> bool:
@@ -172,4 +172,4 @@ class LabelFeed:
         due_at_deadline = cohorts.rows @ delays.reported(deadline - cohorts.end)
         rows_answered = max(due_at_watermark - due_at_first, 1)
         rows_overdue = due_at_deadline - due_at_watermark
-        return bool(rows_overdue * self._label_count() > SIGNIFICANT_LABELS * rows_answered)
+        return bool(rows_overdue * self.label_count() > SIGNIFICANT_LABELS * rows_answered)

@@ -29,8 +29,13 @@ EVENTS = {
     "labels_reversed": "Labels that contradicted an earlier one.",
     "labels_null": "Labels saying that the outcome will never be known.",
     "labels_unknown": "Labels given up on because their transaction never came.",
+    "labels_undone": "Labels taken back with their file.",
+    "undos_unmatched": "Requests to take back a label that their file had not given.",
     "matured": "Transactions that counted as legitimate for want of a label.",
     "dead_letters": "Messages that could not be read.",
+    "api_requests": "Requests to the HTTP API.",
+    "api_refused": "Those that got a 4xx status.",
+    "api_unavailable": "Those that got a 503.",
     "refreshes": "Refreshes swapped in.",
     "refresh_failures": "Refreshes that failed, leaving the old model serving.",
     "reloads": "Times that the rules and alert settings were read again.",
@@ -83,7 +88,7 @@ class _SampleInterval:
 class ServiceMetrics:
     """Counters, gauges, speed and health, for Prometheus, the probes and the dashboard.
 
-    The service loop writes; any thread may read.
+    Any thread may write or read.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
@@ -96,7 +101,7 @@ class ServiceMetrics:
         self._lag = 0
         self._interval = _SampleInterval(start=clock())
         self._history: deque[list[float]] = deque(maxlen=MAX_SAMPLES)
-        self._history_lock = Lock()
+        self._lock = Lock()
 
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -114,7 +119,8 @@ class ServiceMetrics:
     def count(self, name: str, n: int = 1) -> None:
         """Count events of one of the kinds in `EVENTS`."""
         self._counters[name].inc(n)
-        self.counts[name] += int(n)
+        with self._lock:
+            self.counts[name] += int(n)
 
     def gauge(self, name: str, value: float) -> None:
         """Set one of `GAUGES`."""
@@ -125,7 +131,8 @@ class ServiceMetrics:
         """Record a step that scored this many transactions."""
         if rows:
             self._latency.observe(latency_seconds)
-            self._interval.add(rows, latency_seconds)
+            with self._lock:
+                self._interval.add(rows, latency_seconds)
 
     def beat(self, *, broker_ok: bool, ready: bool, lag: int) -> None:
         """The loop's heartbeat, due at every turn. It also takes the samples of speed."""
@@ -135,9 +142,9 @@ class ServiceMetrics:
         self._lag = lag
         self._last_beat = now
         if now - self._interval.start >= SAMPLE_SECONDS:
-            with self._history_lock:
+            with self._lock:
                 self._history.append(self._interval.sample(now, lag))
-            self._interval = _SampleInterval(start=now)
+                self._interval = _SampleInterval(start=now)
 
     def health(self) -> Health:
         if self._last_beat is None:
@@ -150,7 +157,7 @@ class ServiceMetrics:
 
     def history(self) -> np.ndarray:
         """One row per sample, with the columns named in `SAMPLE_COLUMNS`."""
-        with self._history_lock:
+        with self._lock:
             return np.array(self._history, float).reshape(-1, len(SAMPLE_COLUMNS))
 
     def state(self) -> StateDict:
@@ -159,7 +166,7 @@ class ServiceMetrics:
 
     def resume(self, state: StateDict) -> None:
         """Put an earlier process's history before this one's, which may already have begun."""
-        with self._history_lock:
+        with self._lock:
             first_time = self._history[0][0] if self._history else np.inf
             earlier = [sample for sample in state["history"].tolist() if sample[0] < first_time]
             self._history = deque([*earlier, *self._history], MAX_SAMPLES)

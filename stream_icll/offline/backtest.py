@@ -99,7 +99,7 @@ class Backtest:
                 start = end
         if self._finish_state:
             # The last labels wait in the state until the service's clock reaches them.
-            self.processor.process(self._batch(encoded.transactions[:0], np.inf))
+            self.processor.run(self._batch(encoded.transactions[:0], np.inf))
             self.processor.checkpoint()
             self._finish_state()
 
@@ -125,7 +125,7 @@ class Backtest:
         if explain:
             batch.ids = encoded.ids[rows]
             batch.cell = partial(encoded.cell, rows.start)
-        result = self.processor.process(batch)
+        result = self.processor.run(batch)
         assert result.step
         self.counts.update(result.counts)
         if self.loop:

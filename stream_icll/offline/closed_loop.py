@@ -39,11 +39,6 @@ class ClosedLoop:
         reviewed = answers.decisions.published_action == Action.REVIEW
         if self._has_legitimate_labels:
             reviewed &= fraud >= 0
-        verdicts = Labels(
-            key=answers.key,
-            time=time + self._review_delay,
-            status=(fraud == 1).astype(np.int8),
-            source=np.full(len(fraud), Source.REVIEW, np.int8),
-        )
+        verdicts = Labels.by(Source.REVIEW, answers.key, time + self._review_delay, fraud == 1)
         # The detector parks each until its time.
         self._held_back = Labels.concat([self._held_back, verdicts[reviewed]])

@@ -7,21 +7,19 @@ from dataclasses import dataclass, field
 from itertools import repeat
 from threading import Event
 from typing import Any
-from zlib import crc32
 
-import msgspec
 import numpy as np
 
 from stream_icll.durations import UNITS
 from stream_icll.kafka import Client, Sender
 from stream_icll.kafka.topics import ensure_topics
+from stream_icll.offline.sending import SLICE, Message, send_keyed, wait_for_broker, written_times
 from stream_icll.offline.timeline import Timeline
 from stream_icll.schema.cells import to_column
 from stream_icll.schema.history import Chunk, History
 from stream_icll.schema.times import parse_times
 from stream_icll.settings import KafkaSettings, Roles
 
-SLICE = 4_000  # transactions between waits for the broker, since its client has no back-pressure of its own
 TICK = 0.02  # seconds between sends, when paced: smooth to the eye, yet still in batches
 
 
@@ -92,26 +90,16 @@ class Replay:
             rows = zip(part.subject.tolist(), labels, self._times(part.known), strict=True)
             messages = [{"id": subject, "label": label, "time": known} for subject, label, known in rows]
             self._send(sender, self.kafka.labels_topic, part.subject.tolist(), messages)
-            while not sender.flush(1.0):
-                pass
+            wait_for_broker(sender)
         self.labels_sent += len(due)
 
-    def _send(
-        self, sender: Sender, topic: str, keys: Sequence[str | None], messages: list[dict[str, Any]]
-    ) -> None:
-        encoded = [(key or "").encode() for key in keys]
-        count = self._topics[topic].partitions
-        partitions = [crc32(key) % count for key in encoded] if count > 1 else [0] * len(keys)
-        sender.send(topic, zip(partitions, encoded, map(msgspec.json.encode, messages), strict=True))
-
-    @property
-    def _sends_dates(self) -> bool:
-        return self.history.dated and not self.roles.time_unit
+    def _send(self, sender: Sender, topic: str, keys: Sequence[str | None], messages: list[Message]) -> None:
+        send_keyed(sender, topic, self._topics[topic].partitions, keys, messages)
 
     def _exact_times(self, seconds: np.ndarray) -> list[Any]:
         """Times that the service reads back to the last bit, since a transaction's digest includes its time."""
         times = self._times(seconds)
-        if self._sends_dates and not (seconds % 1).any():
+        if self.history.dated and not self.roles.time_unit and not (seconds % 1).any():
             return times
         wrong = np.flatnonzero(parse_times([to_column(times)], self.roles) != seconds)
         if not len(wrong):
@@ -125,13 +113,7 @@ class Replay:
         return times
 
     def _times(self, seconds: np.ndarray) -> list[Any]:
-        """As ISO 8601 dates, or as numbers in the service's unit."""
-        if self._sends_dates:
-            whole = not (seconds % 1).any()
-            instants = (seconds * 1e6).round().astype("datetime64[us]")
-            return np.datetime_as_string(instants, "s" if whole else "us", "UTC").tolist()
-        numbers = seconds / UNITS[self.roles.time_unit or "s"]
-        return (numbers if (numbers % 1).any() else numbers.astype(np.int64)).tolist()
+        return written_times(seconds, self.roles, dated=self.history.dated)
 
     def _wait_until(self, moment: float) -> float:
         """Wait until the stream has reached this time. Returns how far it has got."""

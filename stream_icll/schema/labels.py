@@ -20,6 +20,10 @@ class Status(IntEnum):
     DECLINED = 4  # the payment was stopped, so it can have no chargeback unless it is let through after all
 
 
+RETRACTION = 5  # in place of a message's status: it takes back what a file has said of the transaction
+NO_FILE = 0
+
+
 class Source(IntEnum):
     """Who gave a label. The numbers are stored."""
 
@@ -49,9 +53,20 @@ class Labels(Columns):
     time: np.ndarray = column(np.float64)  # when the label became known; NaN for the stream's present
     status: np.ndarray = column(np.int8)  # WAITING says that the payment was approved
     source: np.ndarray = column(np.int8)
+    file: np.ndarray = column(np.int64)  # hash of the id of the labels file that it is from, or takes back
 
     @classmethod
     def chargebacks(cls, key: np.ndarray, time: np.ndarray, status: np.ndarray) -> Self:
         """Labels from the default source."""
-        source = np.full(len(key), Source.CHARGEBACK, np.int8)
-        return cls(np.asarray(key, np.uint64), np.asarray(time, float), np.asarray(status, np.int8), source)
+        return cls.by(Source.CHARGEBACK, key, time, status)
+
+    @classmethod
+    def by(cls, source: Source, key: np.ndarray, time: np.ndarray, status: np.ndarray) -> Self:
+        """Labels from one source, and from no file."""
+        return cls(
+            key=np.asarray(key, np.uint64),
+            time=np.asarray(time, float),
+            status=np.asarray(status, np.int8),
+            source=np.full(len(key), source, np.int8),
+            file=np.full(len(key), NO_FILE, np.int64),
+        )

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from stream_icll.schema.cells import follow_aliases, spell, spell_all, spell_column, to_column
 from stream_icll.schema.encoder import MAX_COLUMNS, Encoder, Transactions, id_keys
-from stream_icll.schema.labels import Labels, Source, Status
+from stream_icll.schema.labels import NO_FILE, RETRACTION, Labels, Source, Status
 from stream_icll.schema.outcomes import BLANK, UNREADABLE, parse_labels
 from stream_icll.schema.payloads import Fields, FramedReader, PayloadReader, SchemaHeaders, Unreadable
 from stream_icll.schema.times import parse_times
@@ -20,7 +20,7 @@ __all__ = ["SCHEMA_HEADER", "Decoder", "Parsed", "Unreadable"]
 
 MAX_ID_LENGTH = 256  # an id is copied into its score; this holds several UUIDs
 SCHEMA_HEADER = "__value_schema_id"
-LABEL_FIELDS = ("id", "time", "label", "outcome", "source")
+LABEL_FIELDS = ("id", "time", "label", "outcome", "source", "file_id", "undo")
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,12 @@ class Said:
 
     status: int
     source: int
+    file: int = NO_FILE
 
 
 _SAID = {
     (status, source): Said(status, source)
-    for status in (*map(int, Status), UNREADABLE)
+    for status in (*map(int, Status), RETRACTION, UNREADABLE)
     for source in map(int, Source)
 }
 _OUTCOMES = {"declined": Status.DECLINED, "approved": Status.WAITING}
@@ -46,6 +47,16 @@ class Parsed:
     content: list[Any]  # a transaction's fields or what a label `Said`; `Unreadable` if it cannot be used
     ids: list[str]
     time: np.ndarray  # NaN where there is none
+
+    @classmethod
+    def empty(cls) -> "Parsed":
+        return cls([], [], np.empty(0))
+
+    def readable(self) -> "Parsed":
+        rows = [row for row, each in enumerate(self.content) if type(each) is not Unreadable]
+        if len(rows) == len(self.content):
+            return self
+        return Parsed([self.content[row] for row in rows], [self.ids[row] for row in rows], self.time[rows])
 
     def refuse(self, rows: np.ndarray, reason: str, field: str | None = None) -> None:
         """Make dead letters of the masked rows. A row keeps its first reason."""
@@ -62,7 +73,7 @@ class Decoder:
     def __init__(self, encoder: Encoder, max_bytes: int, registry: FramedReader | None = None) -> None:
         roles = encoder.roles
         self._encoder = encoder
-        self._roles = roles
+        self.roles = roles
         self._payloads = PayloadReader(max_bytes, registry)
         self._no_features = {
             roles.id_field,
@@ -78,8 +89,8 @@ class Decoder:
     def parse_transactions(
         self, values: Sequence[bytes | None], schema_headers: SchemaHeaders = None
     ) -> Parsed:
-        names = self._roles.time_fields
-        parsed, _ = self._parse(values, schema_headers, self._aliases, self._roles.id_field, names)
+        names = self.roles.time_fields
+        parsed, _ = self._parse(values, schema_headers, self._aliases, self.roles.id_field, names)
         parsed.refuse(
             np.isnan(parsed.time), f"no readable time in {' and '.join(map(repr, names))}", names[0]
         )
@@ -95,8 +106,11 @@ class Decoder:
         outcome = _words(_cells(objects, "outcome"), _OUTCOMES)
         is_outcome = no_answer & (outcome != UNREADABLE)
         status[is_outcome] = outcome[is_outcome]
+        undone = _file_keys(_cells(objects, "undo"))
+        is_undo = (undone != NO_FILE) & ~has_label & ~is_outcome
+        status[is_undo] = RETRACTION
         parsed.refuse(
-            ~(has_label | is_outcome) | (status == UNREADABLE),
+            ~(has_label | is_outcome | is_undo) | (status == UNREADABLE),
             "no readable 'label'; send true, false or null, or an 'outcome' of declined or approved",
             "label",
         )
@@ -108,6 +122,9 @@ class Decoder:
             written = np.array([time is not None and spell(time) != "" for time in _cells(objects, "time")])
             parsed.refuse(undated & written, "no readable time in 'time'", "time")
         said = map(_SAID.__getitem__, zip(status.tolist(), source.tolist(), strict=True))
+        file = np.where(is_undo, undone, _file_keys(_cells(objects, "file_id")))
+        if file.any():
+            said = map(Said, status.tolist(), source.tolist(), file.tolist())
         parsed.content = [
             each if type(each) is Unreadable else says
             for each, says in zip(parsed.content, said, strict=True)
@@ -124,7 +141,8 @@ class Decoder:
     def labels(self, said: Sequence[Said], ids: list[str], time: np.ndarray) -> Labels:
         status = np.array([each.status for each in said], np.int8)
         source = np.array([each.source for each in said], np.int8)
-        return Labels(id_keys(ids), time, status, source)
+        file = np.array([each.file for each in said], np.int64)
+        return Labels(id_keys(ids), time, status, source, file)
 
     def _parse(
         self,
@@ -148,17 +166,17 @@ class Decoder:
 
     def _times(self, objects: list[Fields], names: Sequence[str]) -> np.ndarray:
         first, *rest = (to_column(_cells(objects, name)) for name in names)
-        time = parse_times([first, *rest], self._roles)
+        time = parse_times([first, *rest], self.roles)
         if not rest:
             return time
         # The first field may hold the whole time, as `replay` sends it.
         whole = np.all([spell_column(column).is_null() for column in rest], axis=0)
-        return np.where(whole, parse_times([first], self._roles), time)
+        return np.where(whole, parse_times([first], self.roles), time)
 
     def _outcomes(self, cells: list[Any]) -> np.ndarray:
         """A JSON boolean says whether it was fraud, whatever the --fraud-value."""
-        outcomes = parse_labels(to_column(cells), self._roles.fraud_value)
-        if self._roles.fraud_value is not None:
+        outcomes = parse_labels(to_column(cells), self.roles.fraud_value)
+        if self.roles.fraud_value is not None:
             for row, cell in enumerate(cells):
                 if type(cell) is bool:
                     outcomes[row] = cell
@@ -176,6 +194,13 @@ def _words(cells: list[Any], meanings: Mapping[str, int]) -> np.ndarray:
     if cells.count(None) == len(cells):
         return np.full(len(cells), UNREADABLE, np.int8)
     return np.array([meanings.get(text.lower(), UNREADABLE) for text in spell_all(cells)], np.int8)
+
+
+def _file_keys(cells: list[Any]) -> np.ndarray:
+    if cells.count(None) == len(cells):
+        return np.full(len(cells), NO_FILE, np.int64)
+    texts = spell_all(cells)
+    return np.where(_lengths(texts) > 0, id_keys(texts).view(np.int64), NO_FILE)
 
 
 def _ids(cells: list[Any]) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from stream_icll.columns import Columns
 from stream_icll.jit import jit
 from stream_icll.kafka import Position
+from stream_icll.schema.messages import Parsed
 
 # Records that a buffer's watermark stays short of its end, where a stray time cannot be told yet.
 LOOK_AHEAD = 8
@@ -28,6 +29,9 @@ class Messages(Columns):
     id: np.ndarray
     time: np.ndarray
     received: np.ndarray  # by the wall clock
+
+    def parsed(self) -> Parsed:
+        return Parsed(self.content.tolist(), self.id.tolist(), self.time)
 
 
 @jit

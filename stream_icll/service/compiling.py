@@ -42,7 +42,7 @@ def compile_loops(settings: ModelSettings, stop: Event) -> None:
     for rows in np.array_split(np.arange(len(ids)), STEPS):
         if stop.is_set():
             return
-        processor.process(Batch(transactions[rows], labels[rows], ids, cell=lambda row, column: None))
+        processor.run(Batch(transactions[rows], labels[rows], ids, cell=lambda row, column: None))
     DeepTrees.empty().margin(np.zeros((1, 1), np.float32))
     release_times(chunk.time)
     key_index.compile_loops()

@@ -14,11 +14,11 @@ import msgspec
 import numpy as np
 
 from stream_icll.durations import DAY
+from stream_icll.engine.answers import Score
 from stream_icll.kafka.memory import MemoryBroker
 from stream_icll.offline.metrics import Results, alert_metrics, ranking_metrics
 from stream_icll.offline.replay import Replay
 from stream_icll.service.obeying import ObeyingTimeline
-from stream_icll.service.outbox import Score
 from stream_icll.service.service import Service
 from stream_icll.settings import AlertSettings, KafkaSettings, StateSettings
 from stream_icll.simulator import LABEL_DELAY, ROLES, Simulator

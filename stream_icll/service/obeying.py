@@ -5,9 +5,9 @@ from threading import Event
 import msgspec
 import numpy as np
 
+from stream_icll.engine.answers import Score
 from stream_icll.kafka.memory import MemoryBroker
 from stream_icll.offline.timeline import DelayedLabels, Timeline
-from stream_icll.service.outbox import Score
 
 _decode = msgspec.json.Decoder(Score).decode
 

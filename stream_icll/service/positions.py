@@ -6,8 +6,8 @@ from math import inf
 
 from stream_icll.errors import Reconnect, UserError
 from stream_icll.kafka import Partition, Source, Topic
+from stream_icll.service.session import Session
 from stream_icll.state.offsets import EARLIEST, Progress
-from stream_icll.state.storage import Storage
 
 log = logging.getLogger(__name__)
 
@@ -15,14 +15,13 @@ log = logging.getLogger(__name__)
 class Positions:
     """The state's offsets, checked against the cluster. Records are skipped or read again only if `skip_lost`."""
 
-    def __init__(self, storage: Storage, skip_lost: bool) -> None:
-        self._storage = storage
+    def __init__(self, session: Session, skip_lost: bool) -> None:
+        self._session = session
         self._skip_lost = skip_lost
 
     def bind(self, cluster_id: str | None, inputs: Mapping[str, Topic]) -> None:
         """An offset means something only in the topic that it was read from, and a topic is its id, not its name."""
-        storage = self._storage
-        with storage.database.transaction(), storage.metadata.amended() as metadata:
+        with self._session.transaction() as storage, storage.metadata.amended() as metadata:
             if _differ(metadata.cluster_id, cluster_id):
                 self._allow(
                     f"This state has read another Kafka cluster, {metadata.cluster_id}, not {cluster_id}"
@@ -39,8 +38,8 @@ class Positions:
 
     def claim(self, source: Source, partitions: Sequence[Partition]) -> dict[Partition, int]:
         """The state's offsets; for a partition that it has not read, the group's; else the earliest."""
-        with self._storage.database.transaction():
-            stored = self._storage.offsets.claim(partitions)
+        with self._session.transaction() as storage:
+            stored = storage.offsets.claim(partitions)
         starts = {
             partition: _group_offset(source, partition) if offset is None else offset
             for partition, offset in stored.items()
@@ -60,8 +59,8 @@ class Positions:
             offset = offsets[partition]
             why = f"now starts at {earliest[partition]}" if offset < earliest[partition] else "was cut short"
             self._allow(f"Kafka no longer holds offset {offset} of {topic} partition {number}, which {why}")
-        with self._storage.database.transaction():
-            self._storage.offsets.advance(Progress(dict.fromkeys(lost, EARLIEST), watermark=-inf))
+        with self._session.transaction() as storage:
+            storage.offsets.advance(Progress(dict.fromkeys(lost, EARLIEST), watermark=-inf))
         raise Reconnect("The offsets have been moved")
 
     def _allow(self, problem: str) -> None:

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from stream_icll.monitor.service_metrics import ServiceMetrics
-from stream_icll.processor import Processor
+from stream_icll.processor import Processor, Result
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,11 @@ class Reporter:
         self._gauged = 0.0
         self._lag = 0
 
+    def stepped(self, result: Result) -> None:
+        self.count(result.counts)
+        for incident in result.incidents:
+            log.warning("%s", incident.summary, extra={"incident": incident.id})
+
     def count(self, counts: Counter[str]) -> None:
         for name, count in counts.items():
             if count:
@@ -31,6 +36,11 @@ class Reporter:
         if counts["reused_ids"]:
             message = "%d transactions reused an id with other content; labels go to the latest"
             log.warning(message, counts["reused_ids"])
+        if counts["undos_unmatched"]:
+            message = (
+                "%d labels were not undone: their file had not given them, or has changed since it was sent"
+            )
+            log.warning(message, counts["undos_unmatched"])
 
     def sent(self, scores: int, received: float) -> None:
         """Of transactions whose oldest was received then."""
@@ -40,6 +50,9 @@ class Reporter:
         """The loop has turned."""
         self._lag = lag
         self._metrics.beat(broker_ok=broker_ok, ready=ready, lag=lag)
+
+    def gauge(self) -> None:
+        """Call between steps."""
         if time.monotonic() - self._gauged > GAUGE_INTERVAL:
             self._gauged = time.monotonic()
             for name, value in self._processor.gauges().items():

@@ -1,12 +1,15 @@
-"""The service: workers run one after another, through whatever failures, until it is asked to stop."""
+"""The service: Kafka's loop and HTTP's, each kept going through whatever failures, until it is asked to stop."""
 
 import logging
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from threading import Event, Lock
 
-from stream_icll.errors import BrokerError, Reconnect, RetryableError, StaleStateError
+from stream_icll.errors import BrokerError, Reconnect, RetryableError
 from stream_icll.kafka import Client
 from stream_icll.kafka.registry import RegistryReader
 from stream_icll.kafka.topics import ensure_topics
@@ -16,11 +19,13 @@ from stream_icll.processor import Processor
 from stream_icll.rules.book import RuleBook
 from stream_icll.rules.files import read_rules
 from stream_icll.schema.messages import Decoder
+from stream_icll.service.checkout import Checkout
 from stream_icll.service.cluster import ClusterWatch
-from stream_icll.service.outbox import Outbox
 from stream_icll.service.pacing import Pacer
 from stream_icll.service.positions import Positions
+from stream_icll.service.publisher import Publisher
 from stream_icll.service.reporting import Reporter
+from stream_icll.service.session import Session
 from stream_icll.service.worker import Worker
 from stream_icll.settings import AlertSettings, KafkaSettings, ModelSettings, Roles, StateSettings
 from stream_icll.state.manager import StateManager
@@ -37,7 +42,7 @@ LONGEST_BACKOFF = 30.0
 class Service:
     """`stream-icll serve`, less its command line and its pages."""
 
-    client: Client
+    client: Client | None  # None without Kafka
     kafka: KafkaSettings
     state: StateSettings
     roles: Roles
@@ -45,12 +50,17 @@ class Service:
     alerts: AlertSettings = field(default_factory=AlertSettings)
     metrics: ServiceMetrics = field(default_factory=ServiceMetrics)
     stop: Event = field(default_factory=Event)
+    has_api: bool = False
 
     def __post_init__(self) -> None:
         self.rules = read_rules(self.alerts.rules)
         self._configuring = Lock()
         self.processor: Processor | None = None
+        self.checkout = Checkout(self.kafka, has_kafka=self.client is not None) if self.has_api else None
         self._worker: Worker | None = None
+        self._session: Session | None = None
+        self._closing = ExitStack()  # of that session
+        self._opening = Lock()
         # It outlives connections, since it has learned whether the registry is the producers'.
         self._registry = RegistryReader(self.kafka.schema_registry) if self.kafka.schema_registry else None
 
@@ -67,12 +77,34 @@ class Service:
             self.rules = rules
 
     def run(self) -> None:
-        """Nothing in memory is trusted after a failure: the way back is the one taken after a crash."""
+        loops: list[Callable[[Session], None]] = []
+        if self.client:
+            loops.append(partial(self._consume, self.client))
+        if self.checkout:
+            loops.append(partial(self.checkout.run, stop=self.stop))
+        first, *others = loops
+        with self._closing, ThreadPoolExecutor(1, "checkout") as thread:
+            jobs = [thread.submit(self._keep_going, loop) for loop in others]
+            self._keep_going(first)
+            for job in jobs:
+                job.result()
+
+    def _keep_going(self, loop: Callable[[Session], None]) -> None:
+        """Whatever ends one loop for good ends the other too."""
+        try:
+            self._retry(loop)
+        finally:
+            self.stop.set()
+
+    def _retry(self, loop: Callable[[Session], None]) -> None:
+        """The way back from a failure is the one taken after a crash: from the last commit."""
         backoff = FIRST_BACKOFF
         while not self.stop.is_set():
             began = time.monotonic()
             try:
-                self._serve()
+                session = self._current_session()
+                loop(session)
+                session.checkpoint()
             except Reconnect as reason:
                 log.warning("%s; connecting again", reason)
                 self.metrics.beat(broker_ok=True, ready=False, lag=0)
@@ -86,22 +118,22 @@ class Service:
                 self.stop.wait(backoff)
                 backoff = min(2 * backoff, LONGEST_BACKOFF)
 
-    def _serve(self) -> None:
-        with ExitStack() as stack:
-            storage = stack.enter_context(open_storage(self.state))
-            processor = self._recover(storage)
-            self._worker = self._connect(stack, storage, processor)
-            while not self.stop.is_set():
-                try:
-                    self._worker.run()
-                except StaleStateError as reason:
-                    log.warning("%s; reloading the state", reason)
-                    self.metrics.count("recoveries")
-                    self._worker.rewind()
+    def _current_session(self) -> Session:
+        with self._opening:
+            if self._session is None or self._session.is_void:
+                self._closing.close()
+                storage = self._closing.enter_context(open_storage(self.state, durable=self.has_api))
+                processor = self._recover(storage)
+                self._session = Session(storage, processor, Reporter(self.metrics, processor))
+                self._closing.callback(self._session.close)
+            return self._session
 
     def _recover(self, storage: Storage) -> Processor:
-        state = StateManager(storage, self.roles, self.model, self.state.hash_key)
+        shared = storage.database.shared
+        # A payment often comes over HTTP and Kafka at once, and perhaps to two workers.
+        state = StateManager(storage, self.roles, self.model, self.state.hash_key, exclusive=self.has_api)
         processor = Processor(state, self.model, self.alerts, self.metrics.state)
+        processor.publishes_incidents = self.client is not None and not shared
         if earlier_metrics := processor.recover():
             self.metrics.resume(earlier_metrics)
         with self._configuring:
@@ -112,33 +144,37 @@ class Service:
             self.processor = processor
         return processor
 
-    def _connect(self, stack: ExitStack, storage: Storage, processor: Processor) -> Worker:
+    def _consume(self, client: Client, session: Session) -> None:
+        with ExitStack() as stack:
+            self._worker = self._connect(stack, client, session)
+            self._worker.run()
+
+    def _connect(self, stack: ExitStack, client: Client, session: Session) -> Worker:
+        processor = session.processor
         kafka = self.kafka
         input_names = [kafka.transactions_topic, kafka.labels_topic]
         output_names = [kafka.scores_topic, kafka.dead_letters_topic, kafka.drift_topic]
-        admin = stack.enter_context(closing(self.client.admin()))
+        admin = stack.enter_context(closing(client.admin()))
         topics = ensure_topics(admin, input_names + output_names, kafka.partitions)
         inputs = {name: topics[name] for name in input_names}
         partitions = {name: topic.partitions for name, topic in topics.items()}
-        positions = Positions(storage, kafka.skip_lost_offsets)
+        positions = Positions(session, kafka.skip_lost_offsets)
         positions.bind(admin.cluster_id(), inputs)
 
-        sender = stack.enter_context(closing(self.client.sender()))
+        sender = stack.enter_context(closing(client.sender()))
         log.info(
             "Joining group %s with %d transactions behind it", kafka.group, processor.detector.model.rows
         )
         return Worker(
-            source=stack.enter_context(closing(self.client.source(input_names))),
+            source=stack.enter_context(closing(client.source(input_names))),
             decoder=Decoder(processor.encoder, kafka.max_message_bytes, self._registry),
-            processor=processor,
-            outbox=Outbox(sender, kafka, processor.encoder.roles, partitions),
+            session=session,
+            publisher=Publisher(sender, kafka, partitions, session.reporter, self.stop),
             positions=positions,
-            pacer=Pacer(storage, kafka.transactions_topic, partitions[kafka.transactions_topic]),
+            pacer=Pacer(session, kafka.transactions_topic, partitions[kafka.transactions_topic]),
             cluster=stack.enter_context(ClusterWatch(admin, inputs)),
-            reporter=Reporter(self.metrics, processor),
             settings=kafka,
             partitions=partitions,
             stop=self.stop,
-            shares_state=storage.database.shared,
             incumbent=bool(self._worker and self._worker.incumbent),
         )

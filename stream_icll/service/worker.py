@@ -4,30 +4,32 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import partial
 from threading import Event
 
-from stream_icll.engine.clock import Witness
-from stream_icll.engine.journal_entry import RoleCount
-from stream_icll.errors import UserError
+from stream_icll.engine.answers import encode_scores
+from stream_icll.errors import StaleStateError, UserError
 from stream_icll.kafka import Partition, Source
-from stream_icll.processor import Batch, Processor
-from stream_icll.schema.messages import Decoder, Unreadable, column_of
-from stream_icll.service.buffers import Messages
+from stream_icll.schema.messages import Decoder
+from stream_icll.service.batches import batch_of
 from stream_icll.service.cluster import ClusterWatch
 from stream_icll.service.feed import Feed, Intake
-from stream_icll.service.outbox import Outbox
+from stream_icll.service.group import GroupOffsets
 from stream_icll.service.pacing import Pacer
 from stream_icll.service.positions import Positions
-from stream_icll.service.reporting import Reporter
-from stream_icll.service.sink import KafkaSink
+from stream_icll.service.publisher import Publisher
+from stream_icll.service.session import Session
 from stream_icll.settings import KafkaSettings
 from stream_icll.state.offsets import Progress
+from stream_icll.state.outbox import Parcel
 
 log = logging.getLogger(__name__)
 
 IDLE = 0.5  # seconds that a poll waits, and so within which an operator's orders are followed
+IDLE_BESIDE_HTTP = 0.05  # so that its scores are relayed soon, and few at a time
+MOST_RELAYED = 64  # parcels in one step
 YIELD = 0.003  # seconds that a worker which is ahead rests: short beside another's step
 
 
@@ -37,20 +39,18 @@ class Worker:
 
     source: Source
     decoder: Decoder
-    processor: Processor
-    outbox: Outbox
+    session: Session
+    publisher: Publisher
     positions: Positions
     pacer: Pacer
     cluster: ClusterWatch
-    reporter: Reporter
     settings: KafkaSettings
     partitions: Mapping[str, int]  # by topic
     stop: Event
-    shares_state: bool  # with other workers, so that it need not have every partition
     incumbent: bool  # this process has had the group to itself
 
     def __post_init__(self) -> None:
-        self._sink = KafkaSink(self.outbox, self.source, self.reporter, self.stop)
+        self._group = GroupOffsets(self.source)
         self._assigned: Sequence[Partition] = ()
         self._feed: Feed | None = None
 
@@ -58,7 +58,8 @@ class Worker:
         """Until asked to stop."""
         busy = False
         while not self.stop.is_set():
-            polled = self.source.poll(0 if busy else IDLE)
+            idle = IDLE_BESIDE_HTTP if self.session.is_answering else IDLE
+            polled = self.source.poll(0 if busy else idle)
             assigned = self.source.reassigned()
             if assigned is not None:
                 self._take_over(assigned)
@@ -67,63 +68,79 @@ class Worker:
             busy = False
             if self._feed:
                 self._feed.fill(polled)
-                busy = self._process(self._feed)
-                self._check_offsets(self._feed)
-                if retired := self.processor.retire_columns():
-                    log.info(
-                        "Retired %d columns that have stopped coming, such as %r", len(retired), min(retired)
-                    )
-                    self.rewind()
+                try:
+                    busy = self._step(self._feed)
+                    self._check_offsets(self._feed)
+                except StaleStateError:
+                    self._take_over(self._assigned)  # from the last commit, keeping its place in the group
+                    busy = True
             self._beat()
-        self._sink.close()
-        self.processor.checkpoint()
+        self._group.commit()
 
-    def rewind(self) -> None:
-        """Go back to the last commit, keeping this member's place in the group."""
-        self.processor.recover()
-        if self._feed:
-            self._take_over(self._assigned)
+    def _step(self, feed: Feed) -> bool:
+        """The commit protocol: every transaction is scored at least once, and every label learned exactly once.
 
-    def _process(self, feed: Feed) -> bool:
-        """Take a step, if there is one to take. Returns whether to come straight back."""
+        The state is never held while Kafka is waited for. Returns whether to come straight back.
+        """
         catching_up = feed.is_behind()
         waiting = self.pacer.should_wait(feed)
-        batch_size = partial(self.pacer.batch_size, self.processor.detector, catching_up)
-        intake = Intake.empty() if waiting else feed.take(batch_size)
+        intake = Intake.empty() if waiting else feed.take(partial(self.pacer.batch_size, catching_up))
+        progress = Progress(feed.offsets(), feed.watermark())
 
-        transactions = self.outbox.dead_letters(self.settings.transactions_topic, intake.transactions)
-        labels = self.outbox.dead_letters(self.settings.labels_topic, intake.labels)
-        rows = transactions.content.tolist()
-        ids = transactions.id.tolist()
-        batch = Batch(
-            transactions=self.decoder.transactions(rows, ids, transactions.time),
-            labels=self.decoder.labels(labels.content.tolist(), labels.id.tolist(), labels.time),
-            ids=ids,
-            cell=lambda row, column: rows[row].get(column),
-            column=partial(column_of, rows),
-            progress=Progress(feed.offsets(), feed.watermark()),
-            others_watermark=self.pacer.others_watermark,
-            catching_up=catching_up,
-            witness=Witness(wall_clock=time.time()),
-            required_roles=self._required_roles(intake, len(transactions), len(labels)),
-        )
-        self._sink.transactions = transactions
-        result = self.processor.process(batch, self._sink)
+        # 1. Pass on what cannot be read.
+        transactions = self.publisher.dead_letters(self.settings.transactions_topic, intake.transactions)
+        labels = self.publisher.dead_letters(self.settings.labels_topic, intake.labels)
+        if dead_letters := len(intake) - len(transactions) - len(labels):
+            self.publisher.wait_until_delivered()
 
-        result.counts["dead_letters"] = len(intake) - len(transactions) - len(labels)
-        self.reporter.count(result.counts)
+        # 2. Commit the step with the labels' offsets. The transactions' stay behind: should the process die now,
+        # they are read again, and get their stored scores.
+        batch = batch_of(self.decoder, intake.transactions.parsed(), intake.labels.parsed())
+        batch.progress = self._of_labels(progress) if len(transactions) else progress
+        batch.watermark = min(self.pacer.others_watermark, progress.watermark)
+        result = self.session.process(batch)
+        self.session.reporter.count(Counter(dead_letters=dead_letters))
+
+        # 3. Publish its scores, and what waits in the outbox.
+        if result.step and len(transactions):
+            rows = transactions.content.tolist()
+            scores = encode_scores(self.decoder.roles, rows, result.step.answers, result.step.notes)
+            self.publisher.scores(transactions, scores)
+        parcels = self._parcels()
+        self.publisher.parcels(parcels)
+
+        # 4. Once Kafka has acknowledged them, store that. The group's offsets follow.
+        if len(transactions) or parcels:
+            self.publisher.wait_until_delivered()
+            with self.session.transaction() as storage:
+                storage.offsets.advance(progress)
+                storage.outbox.remove(parcels)
+        self._group.follow(progress.offsets)
+
+        # 5. Refresh the model and write a checkpoint, when they are due.
+        while fit := self.session.settle(catching_up=catching_up):
+            wait([fit])
         if waiting:
             time.sleep(YIELD)
-        return waiting or result.more_due or bool(len(intake) and feed.lag())
+        return waiting or result.more_due or len(parcels) == MOST_RELAYED or bool(len(intake) and feed.lag())
 
-    def _required_roles(self, intake: Intake, transactions: int, labels: int) -> dict[str, RoleCount]:
-        """Given how many of each were readable."""
-        roles = self.processor.encoder.roles
-        of_labels = _count_roles(intake.labels, labels, ("id", "time", "label"))
-        of_transactions = _count_roles(
-            intake.transactions, transactions, (roles.id_field, roles.time_fields[0])
-        )
-        return of_transactions | {f"{name} in labels": count for name, count in of_labels.items()}
+    def _of_labels(self, progress: Progress) -> Progress:
+        topic = self.settings.labels_topic
+        offsets = {
+            partition: offset for partition, offset in progress.offsets.items() if partition[0] == topic
+        }
+        return Progress(offsets, progress.watermark)
+
+    def _parcels(self) -> list[Parcel]:
+        if not self._is_first:
+            return []
+        with self.session.transaction() as storage:
+            return storage.outbox.oldest(MOST_RELAYED)
+
+    @property
+    def _is_first(self) -> bool:
+        """It has the first partition, and so does what only one worker should."""
+        return (self.settings.transactions_topic, 0) in self._assigned
 
     def _check_offsets(self, feed: Feed) -> None:
         if out_of_range := feed.out_of_range():
@@ -133,17 +150,19 @@ class Worker:
     def _beat(self) -> None:
         scored = [each for each in self._assigned if each[0] == self.settings.transactions_topic]
         lag = self._feed.lag() if self._feed else 0
-        self.reporter.beat(broker_ok=self.cluster.can_serve(scored), ready=self._feed is not None, lag=lag)
+        self.session.reporter.beat(
+            broker_ok=self.cluster.can_serve(scored), ready=self._feed is not None, lag=lag
+        )
 
     def _take_over(self, assigned: Sequence[Partition]) -> None:
         transactions_topic = self.settings.transactions_topic
         everything = self.partitions[transactions_topic] + self.partitions[self.settings.labels_topic]
-        if len(assigned) < everything and not self.shares_state:
+        if len(assigned) < everything and not self.session.is_shared:
             self._stand_by(assigned)
             return
         self.incumbent = True
         self._assigned = assigned
-        self._sink.sends_incidents = (transactions_topic, 0) in assigned
+        self.session.processor.publishes_incidents = self._is_first
         starts = self.positions.claim(self.source, assigned)
         self._feed = Feed(self.source, self.decoder, transactions_topic, starts)
         log.info(
@@ -163,12 +182,3 @@ class Worker:
         if not self.incumbent:
             raise UserError(problem)
         log.error("%s. Waiting for it to leave", problem)
-
-
-def _count_roles(messages: Messages, readable: int, names: Sequence[str]) -> dict[str, RoleCount]:
-    if not len(messages):
-        return {}
-    refused: Counter[str | None] = Counter()
-    if readable < len(messages):
-        refused.update(each.field for each in messages.content.tolist() if type(each) is Unreadable)
-    return {name: RoleCount(readable, readable + refused[name], is_feature=False) for name in names}

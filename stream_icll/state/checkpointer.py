@@ -4,18 +4,15 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from math import inf
 
 from stream_icll.serialization import StateDict
-from stream_icll.state.checkpoints import Checkpoint, worth_keeping
+from stream_icll.state.checkpoints import NO_CHECKPOINT, Checkpoint, worth_keeping
 from stream_icll.state.storage import Storage
 
 # Between checkpoints. They bound the time that recovery takes.
 MOST_STEPS = 2_000
 MOST_ROWS = 250_000
 REST = 25  # times as long as the last checkpoint took, before the next: so they take 4% of the time at most
-
-NO_CHECKPOINT = Checkpoint(step=0, version=0, time=-inf, written=0, transactions=0)
 
 
 @dataclass

@@ -1,9 +1,11 @@
 """Snapshots of all that is in memory. A checkpoint and the journal after it are the whole of that."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import astuple, dataclass, field
 from itertools import pairwise
+from math import inf
 
 import xxhash
 
@@ -13,6 +15,8 @@ from stream_icll.state.checkpoint_stores import CheckpointStore
 from stream_icll.state.database import Database
 from stream_icll.state.formats import CHECKPOINT, FORMAT, check_outline
 from stream_icll.state.migrations import upgraded
+
+log = logging.getLogger(__name__)
 
 NEWEST = 2  # that are kept, so that one can be damaged
 VERSIONS = 16  # that are kept to roll back to; each can be hundreds of megabytes
@@ -40,6 +44,9 @@ class Checkpoint:
     def name(self) -> str:
         """Two workers may each write one at the same step."""
         return f"checkpoint-{self.step:012d}-{self.written * 1e6:.0f}.bin"
+
+
+NO_CHECKPOINT = Checkpoint(step=0, version=0, time=-inf, written=0, transactions=0)
 
 
 class DamagedCheckpoint(Exception):
@@ -123,6 +130,14 @@ class Checkpoints:
         self._db.run(
             f"INSERT INTO icll_checkpoints ({_COLUMNS}) VALUES ({places}) ON CONFLICT DO NOTHING", *values
         )
+
+    def newest_whole(self, listed: list[Checkpoint]) -> tuple[Checkpoint, StateDict | None]:
+        for checkpoint in reversed(listed):
+            try:
+                return checkpoint, self.read(checkpoint)
+            except DamagedCheckpoint as damage:
+                log.error("%s is damaged (%s); falling back to the one before", checkpoint.name, damage)
+        return NO_CHECKPOINT, None
 
     def read(self, checkpoint: Checkpoint) -> StateDict:
         try:

@@ -14,15 +14,15 @@ from stream_icll.errors import DamagedState, StorageError, UserError
 class Database(ABC):
     """A connection. Statements take `?` for a value, and `{name}` for what the dialects spell differently.
 
-    A transaction reads without keeping anybody out, and takes its turn before it writes. So a step can wait for
-    Kafka between the two, while other workers and an operator's commands go on.
+    A transaction reads without keeping anybody out, and takes its turn before it writes. So a step can score
+    between the two, while other workers and an operator's commands go on. One thread uses it at a time.
     """
 
     dialect: ClassVar[dict[str, str]]
     shared: ClassVar[bool]  # among workers
     connection: Any
     failure: type[Exception]
-    _has_turn = False
+    has_turn = False
 
     @abstractmethod
     def _begin(self) -> None: ...
@@ -80,9 +80,9 @@ class Database(ABC):
 
     def take_turn(self) -> None:
         """Keep other writers out until this transaction ends. All that they have committed is then visible."""
-        if not self._has_turn:
+        if not self.has_turn:
             self._wait_for_turn()
-            self._has_turn = True
+            self.has_turn = True
 
     def take_chores(self) -> bool:
         """Whether this writer is the one to do, until its transaction ends, what only one should."""
@@ -91,7 +91,7 @@ class Database(ABC):
     def commit_so_far(self) -> None:
         """Inside a transaction: commit, give up the turn, and carry on in a new one."""
         self.run("COMMIT")
-        self._has_turn = False
+        self.has_turn = False
         self._begin()
 
     @contextmanager
@@ -107,7 +107,7 @@ class Database(ABC):
                 raise self._reported("The state database failed", error) from error
             raise
         finally:
-            self._has_turn = False
+            self.has_turn = False
 
     def close(self) -> None:
         self.connection.close()

@@ -20,6 +20,16 @@ _COLUMNS = [
     ("icll_partitions", "frontier", "watermark"),
 ]
 
+_NEW_TABLES = """
+CREATE TABLE icll_label_log (
+    id {serial}, row_id BIGINT NOT NULL, step BIGINT NOT NULL, file BIGINT NOT NULL, status SMALLINT NOT NULL,
+    label_time DOUBLE PRECISION NOT NULL, source SMALLINT NOT NULL
+);
+CREATE INDEX icll_label_log_by_row ON icll_label_log (row_id);
+CREATE TABLE icll_outbox (id {serial}, kind TEXT NOT NULL, messages {bytes} NOT NULL);
+CREATE INDEX icll_parked_labels_by_key ON icll_parked_labels (unmatched, key)
+"""
+
 # Format 2 stored these by position.
 _HISTORY_FEATURES = """
     idle count_hour count_day count_week count_month surge usual spread ratio deviation clean_ratio spend_day
@@ -87,12 +97,15 @@ def tables(database: Database) -> None:
     entities = len(roles["entity"]) if roles else 0
     database.run(f"ALTER TABLE icll_contents ADD COLUMN entities INTEGER NOT NULL DEFAULT {entities}")
     database.run("ALTER TABLE icll_parked_labels ADD COLUMN source SMALLINT NOT NULL DEFAULT 0")
+    database.run("ALTER TABLE icll_parked_labels ADD COLUMN file BIGINT NOT NULL DEFAULT 0")
     database.run("ALTER TABLE icll_contents ADD COLUMN notes {bytes}")
     database.run("ALTER TABLE icll_blocks ADD COLUMN unquiet DOUBLE PRECISION")
     database.run("CREATE INDEX icll_blocks_unquiet ON icll_blocks (unquiet) WHERE unquiet IS NOT NULL")
     for column in ("shown_time DOUBLE PRECISION", "labels BIGINT", "frauds BIGINT"):
         database.run(f"ALTER TABLE icll_checkpoints ADD COLUMN {column} NOT NULL DEFAULT 0")
     database.run("UPDATE icll_checkpoints SET shown_time = time")
+    for statement in _NEW_TABLES.split(";"):
+        database.run(statement)
 
 
 def _features(roles: dict[str, Any], columns: list[list[str]]) -> list[tuple[str, str, str]]:

@@ -37,11 +37,19 @@ CREATE TABLE icll_keys (key BIGINT, block BIGINT, PRIMARY KEY (key, block)) {clu
 CREATE TABLE icll_parked_labels (
     id {serial}, key BIGINT NOT NULL, label_time DOUBLE PRECISION NOT NULL, status SMALLINT NOT NULL,
     unmatched SMALLINT NOT NULL, parked_at DOUBLE PRECISION NOT NULL, after_step BIGINT NOT NULL,
-    source SMALLINT NOT NULL
+    source SMALLINT NOT NULL, file BIGINT NOT NULL
 );
 CREATE INDEX icll_parked_labels_due ON icll_parked_labels (label_time) WHERE unmatched = 0;
-CREATE INDEX icll_parked_labels_by_key ON icll_parked_labels (key) WHERE unmatched = 1;
+CREATE INDEX icll_parked_labels_by_key ON icll_parked_labels (unmatched, key);
 CREATE INDEX icll_parked_labels_by_age ON icll_parked_labels (parked_at);
+
+CREATE TABLE icll_label_log (
+    id {serial}, row_id BIGINT NOT NULL, step BIGINT NOT NULL, file BIGINT NOT NULL, status SMALLINT NOT NULL,
+    label_time DOUBLE PRECISION NOT NULL, source SMALLINT NOT NULL
+);
+CREATE INDEX icll_label_log_by_row ON icll_label_log (row_id);
+
+CREATE TABLE icll_outbox (id {serial}, kind TEXT NOT NULL, messages {bytes} NOT NULL);
 
 CREATE TABLE icll_journal (step BIGINT PRIMARY KEY, format INTEGER NOT NULL, entry {bytes} NOT NULL);
 
@@ -72,6 +80,8 @@ CONTENT_TABLES = (
     "icll_contents",
     "icll_keys",
     "icll_parked_labels",
+    "icll_label_log",
+    "icll_outbox",
     "icll_journal",
     "icll_partitions",
 )
@@ -191,7 +201,7 @@ JOURNAL_ENTRY = {
     "rule_hits": None,
     "rule_frauds": None,
     "roles": None,
-    "unparked": ("key", "time", "status", "source", "parked_at", "after_step"),
+    "unparked": ("key", "time", "status", "source", "file", "parked_at", "after_step"),
     "redated": ("row_id", *_OUTCOMES),
 }
 

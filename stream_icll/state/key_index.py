@@ -79,11 +79,14 @@ class KeyIndex:
         stored = [block for (block,) in self._db.all(query, self._db.listed(signed), self._last_block)]
         return np.array(_look_up(self._in_memory, signed) + stored, np.int64)
 
-    def follow(self) -> None:
-        """Catch up with the blocks that others wrote."""
+    def follow(self) -> Heads | None:
+        """Catch up with the blocks that others wrote, and return the latest of them."""
         last = self._blocks.last()
-        if last > self._last_block:
-            self._take_in(self._blocks.heads_after(max(self._last_block, last - SLICES)))
+        if last <= self._last_block:
+            return None
+        heads = self._blocks.heads_after(max(self._last_block, last - SLICES))
+        self._take_in(heads)
+        return heads
 
     def add(self, heads: Heads) -> None:
         """Call in this writer's turn, with blocks that it appended after a `follow`."""

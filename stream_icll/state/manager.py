@@ -1,9 +1,9 @@
 """A state as a processor uses it: to recover from, and to commit to step by step."""
 
-import logging
 import time
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext
+from math import inf
 
 from stream_icll.engine.detector import Detector
 from stream_icll.engine.journal_entry import JournalEntry
@@ -13,18 +13,17 @@ from stream_icll.schema.encoder import Encoder
 from stream_icll.serialization import StateDict
 from stream_icll.settings import ModelSettings, Roles
 from stream_icll.state.blocks import BlockTable
-from stream_icll.state.checkpointer import NO_CHECKPOINT, Checkpointer
-from stream_icll.state.checkpoints import Checkpoint, DamagedCheckpoint
+from stream_icll.state.checkpointer import Checkpointer
+from stream_icll.state.checkpoints import Checkpoint
 from stream_icll.state.formats import Metadata
 from stream_icll.state.hash_key import agree_key
 from stream_icll.state.metadata import check_current
 from stream_icll.state.offsets import Progress
+from stream_icll.state.outbox import Kind, Message
 from stream_icll.state.retirement import narrow_checkpoint, narrow_entry, retire
 from stream_icll.state.roles import agree_roles
 from stream_icll.state.storage import Storage
 from stream_icll.state.transaction_store import SqlTransactionStore, WriteConflict
-
-log = logging.getLogger(__name__)
 
 # Seconds for which a worker that has had a write conflict takes its turn for whole steps. Recovering from one takes
 # seconds, and whatever caused it, such as a labels file sent twice, tends to go on for a while.
@@ -32,17 +31,28 @@ CAUTION = 600.0
 
 
 class StateManager:
-    """A stored state. `Processor.process` says in which order its methods are called."""
+    """A stored state. `Processor.process` says in which order its methods are called.
+
+    An `exclusive` one takes its turn for whole steps, so that it never has to reload after a conflict.
+    """
 
     transactions: SqlTransactionStore
     metadata: Metadata  # as of the last read of the journal
 
-    def __init__(self, storage: Storage, roles: Roles, settings: ModelSettings, hash_key: str | None) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        roles: Roles,
+        settings: ModelSettings,
+        hash_key: str | None,
+        *,
+        exclusive: bool = False,
+    ) -> None:
         self._storage = storage
         self._database = storage.database
         self._checkpointer = Checkpointer(storage, settings.retention, self._read_metadata)
         self._step = 0  # the last journal entry that has been applied or written
-        self._cautious_until = 0.0
+        self._cautious_until = inf if exclusive else 0.0
         self.shared = storage.database.shared
         secret = agree_key(storage, hash_key)
         with self.transaction(), storage.metadata.amended() as metadata:
@@ -67,7 +77,7 @@ class StateManager:
         self.transactions = SqlTransactionStore(
             self._database, storage.metadata, self.metadata, lambda: self._step
         )
-        checkpoint, state = self._newest_whole(listed)
+        checkpoint, state = storage.checkpoints.newest_whole(listed)
         if checkpoint.step + 1 < first_step:
             raise DamagedState("Every checkpoint of this state is damaged")
         if damaged := [each for each in listed if each.step > checkpoint.step]:
@@ -81,17 +91,9 @@ class StateManager:
                 narrow_checkpoint(state, retirement)
         return state
 
-    def _newest_whole(self, listed: list[Checkpoint]) -> tuple[Checkpoint, StateDict | None]:
-        for checkpoint in reversed(listed):
-            try:
-                return checkpoint, self._storage.checkpoints.read(checkpoint)
-            except DamagedCheckpoint as damage:
-                log.error("%s is damaged (%s); falling back to the one before", checkpoint.name, damage)
-        return NO_CHECKPOINT, None
-
-    def begin(self) -> None:
+    def begin(self, *, has_messages: bool) -> None:
         """The start of a step's transaction."""
-        if time.monotonic() < self._cautious_until:
+        if has_messages and time.monotonic() < self._cautious_until:
             self._database.take_turn()
         self.transactions.follow()
 
@@ -120,19 +122,24 @@ class StateManager:
     def has_due(self, labels_until: float, mature_before: float) -> bool:
         return self.transactions.has_due(labels_until, mature_before)
 
-    def has_moved(self, progress: Progress) -> bool:
-        return progress != self._storage.offsets.stored
+    def has_moved(self, progress: Progress | None) -> bool:
+        return progress not in (None, self._storage.offsets.stored)
 
-    def advance(self, progress: Progress) -> None:
+    def advance(self, progress: Progress | None) -> None:
         """Take this writer's turn, and store its offsets unless another worker has claimed them."""
-        self._storage.offsets.advance(progress)
+        self._database.take_turn()
+        if progress:
+            self._storage.offsets.advance(progress)
+
+    def enqueue(self, kind: Kind, messages: Sequence[Message]) -> None:
+        self._storage.outbox.add(kind, messages)
 
     def write(self, entry: JournalEntry, last_version: int) -> None:
         """Store a step. Call in this writer's turn, once the journal has been read to its end."""
         try:
             undo = self.transactions.write()
         except WriteConflict:
-            self._cautious_until = time.monotonic() + CAUTION
+            self._cautious_until = max(self._cautious_until, time.monotonic() + CAUTION)
             raise
         self._step += 1
         self._storage.journal.append(self._step, entry, undo)
@@ -180,7 +187,7 @@ class EphemeralState:
     def load(self) -> None:
         return None
 
-    def begin(self) -> None:
+    def begin(self, *, has_messages: bool) -> None:
         pass
 
     def read_journal(self) -> list[JournalEntry]:
@@ -189,13 +196,16 @@ class EphemeralState:
     def has_due(self, labels_until: float, mature_before: float) -> bool:
         return False
 
-    def has_moved(self, progress: Progress) -> bool:
+    def has_moved(self, progress: Progress | None) -> bool:
         return False
 
-    def advance(self, progress: Progress) -> None:
+    def advance(self, progress: Progress | None) -> None:
         pass
 
     def write(self, entry: JournalEntry, last_version: int) -> None:
+        pass
+
+    def enqueue(self, kind: Kind, messages: Sequence[Message]) -> None:
         pass
 
     def retire(self, columns: Set[str]) -> None:

@@ -69,6 +69,11 @@ class Offsets:
                 [(topic, number, EARLIEST, -inf) for number in range(count)],
             )
 
+    def watermark(self, topic: str) -> float:
+        """The time of the earliest transaction that any worker has yet to score."""
+        watermark = self._db.one("SELECT min(watermark) FROM icll_partitions WHERE topic = ?", topic)
+        return inf if watermark is None else watermark
+
     def watermark_of_others(self, topic: str, partitions: int) -> float:
         """The time of the earliest transaction that another worker has yet to score."""
         query = "SELECT min(watermark) FROM icll_partitions WHERE topic = ? AND number < ? AND owner <> ?"

@@ -48,31 +48,43 @@ class ParkedLabels:
             label_time=labels.time.tolist(),
             status=labels.status.tolist(),
             source=labels.source.tolist(),
+            file=labels.file.tolist(),
             unmatched=[int(unmatched)] * len(labels),
             parked_at=parked.parked_at.tolist(),
             after_step=parked.after_step.tolist(),
         )
 
     def unpark(self, before: float, most: int) -> Labels:
-        query = (
-            "SELECT id, key, label_time, status, source, parked_at, after_step FROM icll_parked_labels"
-            " WHERE unmatched = 0 AND label_time < ? ORDER BY label_time, id LIMIT ? {unless_taken}"
+        ids, unparked = self._select(
+            "unmatched = 0 AND label_time < ? ORDER BY label_time, id LIMIT ? {unless_taken}", before, most
         )
-        rows = sorted(self._db.all(query, before, most))
+        if ids:
+            self._held.append(partial(self._change, _DELETE, ids))
+            self._unparked_ids.update(ids)
+            self._unparked = Unparked.concat([self._unparked, unparked])
+        return unparked.labels
+
+    def waiting_for(self, keys: np.ndarray) -> Labels:
+        """In the order of their parking. They stay parked."""
+        listed = self._db.listed(keys.view(np.int64))
+        return self._select("unmatched IN (0, 1) AND key {among}", listed)[1].labels
+
+    def _select(self, condition: str, *values: object) -> tuple[list[int], Unparked]:
+        query = (
+            "SELECT id, key, label_time, status, source, file, parked_at, after_step FROM icll_parked_labels"
+        )
+        rows = sorted(self._db.all(f"{query} WHERE {condition}", *values))
         if not rows:
-            return Labels.empty()
-        ids, keys, times, statuses, sources, parked_at, after_steps = zip(*rows, strict=True)
-        self._held.append(partial(self._change, _DELETE, list(ids)))
-        self._unparked_ids.update(ids)
+            return [], Unparked.empty()
+        ids, keys, times, statuses, sources, files, parked_at, after_steps = zip(*rows, strict=True)
         labels = Labels(
             key=np.array(keys, np.int64).view(np.uint64),
             time=np.array(times, float),
             status=np.array(statuses, np.int8),
             source=np.array(sources, np.int8),
+            file=np.array(files, np.int64),
         )
-        unparked = Unparked(labels, np.array(parked_at, float), np.array(after_steps, np.int64))
-        self._unparked = Unparked.concat([self._unparked, unparked])
-        return labels
+        return list(ids), Unparked(labels, np.array(parked_at, float), np.array(after_steps, np.int64))
 
     def next_due(self) -> float:
         time = self._db.one("SELECT min(label_time) FROM icll_parked_labels WHERE unmatched = 0")

@@ -11,8 +11,6 @@ from stream_icll.state.database import Database
 
 PRAGMAS = (
     "journal_mode=WAL",
-    # It survives any crash of the process. A power cut may lose the last commits, but with their offsets.
-    "synchronous=NORMAL",
     "secure_delete=FAST",  # some builds would write every pruned page again, as zeros
     "cache_size=-65536",
     "wal_autocheckpoint=5000",
@@ -23,7 +21,11 @@ FILLER = 1 << 20  # bytes of zeros in a row
 
 
 class SQLite(Database):
-    """A turn is SQLite's write lock."""
+    """A turn is SQLite's write lock.
+
+    A commit survives any crash of the process. Unless it is `durable`, a power cut may lose the last few, with their
+    offsets.
+    """
 
     shared = False
     failure = sqlite3.Error
@@ -39,11 +41,13 @@ class SQLite(Database):
         "columns": "SELECT name FROM pragma_table_info(?) ORDER BY cid",
     }
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, durable: bool = False) -> None:
         try:
             path.touch(0o600)  # the write-ahead log inherits this
-            self.connection = sqlite3.connect(path, timeout=PATIENCE, isolation_level=None)
-            for pragma in PRAGMAS:
+            self.connection = sqlite3.connect(
+                path, timeout=PATIENCE, isolation_level=None, check_same_thread=False
+            )
+            for pragma in (*PRAGMAS, "synchronous=FULL" if durable else "synchronous=NORMAL"):
                 self.connection.execute(f"PRAGMA {pragma}")
         except (OSError, sqlite3.Error) as error:
             raise self._reported(f"Cannot open {path}", error) from error

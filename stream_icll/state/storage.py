@@ -19,6 +19,7 @@ from stream_icll.state.journal import Journal
 from stream_icll.state.metadata import MetadataTable
 from stream_icll.state.migrations import ensure_tables
 from stream_icll.state.offsets import Offsets
+from stream_icll.state.outbox import Outbox
 from stream_icll.state.postgres import PostgreSQL
 from stream_icll.state.sqlite import SQLite
 
@@ -36,11 +37,14 @@ class Storage:
     journal: Journal
     checkpoints: Checkpoints
     offsets: Offsets
+    outbox: Outbox
 
 
 @contextmanager
-def open_storage(settings: StateSettings, *, to_fill: bool = False) -> Iterator[Storage]:
-    """Its tables are created if there is no trace of any."""
+def open_storage(
+    settings: StateSettings, *, to_fill: bool = False, durable: bool = False
+) -> Iterator[Storage]:
+    """Its tables are created if there is no trace of any. A `durable` one's commits survive a power cut."""
     database: Database
     store: CheckpointStore
     has_checkpoints = False
@@ -48,7 +52,7 @@ def open_storage(settings: StateSettings, *, to_fill: bool = False) -> Iterator[
         store = FolderCheckpointStore(folder)
         has_checkpoints = bool(store.names())
         _check_not_emptied(folder, has_checkpoints)
-        database = SQLite(folder / DATABASE)
+        database = SQLite(folder / DATABASE, durable=durable)
     else:
         store = DatabaseCheckpointStore(settings.state_url or "")
         database = PostgreSQL(settings.state_url or "")
@@ -61,6 +65,7 @@ def open_storage(settings: StateSettings, *, to_fill: bool = False) -> Iterator[
             journal=Journal(database),
             checkpoints=Checkpoints(database, store),
             offsets=Offsets(database),
+            outbox=Outbox(database),
         )
         if not to_fill:
             with database.transaction():

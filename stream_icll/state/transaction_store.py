@@ -8,21 +8,22 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
+from stream_icll.engine.records import Details, LoggedLabels, Outcomes, ScoredTransactions
 from stream_icll.errors import StaleStateError
 from stream_icll.features.listing import Feature
 from stream_icll.schema.labels import Labels
-from stream_icll.state.blocks import BlockTable, Queue
+from stream_icll.state.blocks import SIZE, BlockTable, Queue
 from stream_icll.state.database import Database
 from stream_icll.state.formats import Metadata
 from stream_icll.state.key_index import KeyIndex
+from stream_icll.state.label_log import LabelLog
 from stream_icll.state.metadata import MetadataTable, check_current
 from stream_icll.state.parked_labels import ParkedLabels
 from stream_icll.state.undo import Redated, Undo
 
 
 class WriteConflict(StaleStateError):
-    """Two workers' steps changed the same transaction, and this one came second."""
+    """Two workers' steps added or changed the same transaction, and this one came second."""
 
 
 @dataclass
@@ -31,6 +32,7 @@ class _Unwritten:
 
     added: list[tuple[ScoredTransactions, Details]] = field(default_factory=list)
     outcomes: list[tuple[ScoredTransactions, Outcomes]] = field(default_factory=list)
+    logged: list[LoggedLabels] = field(default_factory=list)
     unmatched_keys: list[np.ndarray] = field(default_factory=list)
     expiry: float = -np.inf
 
@@ -51,6 +53,7 @@ class SqlTransactionStore:
         self._blocks = BlockTable(database)
         self._keys = KeyIndex(database, self._blocks)
         self._parked = ParkedLabels(database)
+        self._label_log = LabelLog(database)
         self._unwritten = _Unwritten()
 
     def follow(self) -> None:
@@ -88,6 +91,15 @@ class SqlTransactionStore:
     def set_outcomes(self, transactions: ScoredTransactions, outcomes: Outcomes) -> None:
         self._unwritten.outcomes.append((transactions, outcomes))
 
+    def logged_labels(self, row_ids: np.ndarray) -> LoggedLabels:
+        return self._label_log.read(row_ids)
+
+    def log_labels(self, labels: LoggedLabels) -> None:
+        self._unwritten.logged.append(labels)
+
+    def parked_for(self, keys: np.ndarray) -> Labels:
+        return self._parked.waiting_for(keys)
+
     def park(self, labels: Labels, now: float, *, unmatched: bool) -> None:
         self._parked.park(labels, now, self._last_step(), unmatched=unmatched)
         if unmatched:
@@ -101,13 +113,15 @@ class SqlTransactionStore:
         return self._parked.prune(before, now)
 
     def register(self, features: Sequence[Feature]) -> Sequence[Feature]:
+        had_turn = self._db.has_turn
         with self._metadata.amended() as metadata:
             check_current(self._loaded, metadata)
             listed = set(metadata.features)
             metadata.features += [feature for feature in features if feature not in listed]
-        # Committed by itself, so that the turn is not held while the step waits for Kafka. It comes before anything
+        # Committed by itself, so that the turn is not held for the rest of the step. It comes before anything
         # else that the step locks, and a feature that a failed step has registered does no harm.
-        self._db.commit_so_far()
+        if not had_turn:
+            self._db.commit_so_far()
         return metadata.features
 
     def has_due(self, labels_until: float, mature_before: float) -> bool:
@@ -118,7 +132,10 @@ class SqlTransactionStore:
         """Store the step's changes. Call in this writer's turn."""
         unwritten = self._unwritten
         self._unwritten = _Unwritten()
-        self.follow()
+        if meanwhile := self._keys.follow():
+            for transactions, _ in unwritten.added:
+                if np.isin(transactions.key, meanwhile.records["key"]).any():
+                    raise WriteConflict("Another worker has just scored the same transaction")
         undo = Undo(unparked=self._parked.write())
         for transactions, outcomes in unwritten.outcomes:
             if not self._blocks.set_outcomes(transactions.row_id, outcomes, transactions.outcomes):
@@ -126,7 +143,10 @@ class SqlTransactionStore:
             undo.redated = Redated.concat([undo.redated, _redated(transactions, outcomes)])
         for transactions, details in unwritten.added:
             self._keys.add(self._blocks.append(transactions, details))
+        for labels in unwritten.logged:
+            self._label_log.append(labels, self._last_step() + 1)
         if expired := self._blocks.prune(unwritten.expiry):
+            self._label_log.prune(expired.stop * SIZE)
             self._keys.sweep(expired)
         self._match(unwritten)
         return undo

@@ -7,6 +7,7 @@ import numpy as np
 from stream_icll.errors import UserError
 from stream_icll.state.blocks import BlockTable
 from stream_icll.state.checkpoints import Checkpoint, DamagedCheckpoint, earliest_by_version
+from stream_icll.state.label_log import LabelLog
 from stream_icll.state.parked_labels import LabelsInUse, ParkedLabels
 from stream_icll.state.storage import Storage
 
@@ -44,6 +45,7 @@ def _roll_back_to(storage: Storage, target: Checkpoint) -> int:
         if target not in listed:
             raise UserError(f"Version {target.version} has just been dropped; pick another")
         withdrawn = ParkedLabels(storage.database).withdraw(target.step)
+        LabelLog(storage.database).withdraw(target.step)
         last_step = storage.journal.last()
         for step in range(last_step, target.step, -1):
             if not metadata.is_withdrawn(step):

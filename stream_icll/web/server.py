@@ -1,74 +1,81 @@
-"""The read-only HTTP server: dashboard, metrics and probes."""
+"""The HTTP server, and its limits."""
 
-import logging
+import asyncio
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
-from importlib.resources import files
-from ipaddress import ip_address
-from socketserver import ThreadingTCPServer
 from threading import Thread
-from typing import Any
-from urllib.parse import parse_qs, urlsplit
 
-import msgspec
-from prometheus_client import generate_latest
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from stream_icll.durations import parse_duration
 from stream_icll.errors import UserError
-from stream_icll.monitor.metrics import MonitorCollector
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.service_metrics import ServiceMetrics
-from stream_icll.monitor.view import process_view, stream_view
+from stream_icll.web.access import Access
+from stream_icll.web.api import DEADLINE, Api
+from stream_icll.web.desk import Desk
+from stream_icll.web.pages import Pages
 
-log = logging.getLogger(__name__)
-
-STATIC = files("stream_icll.web") / "static"
-ASSETS = {
-    "/": ("dashboard.html", "text/html"),
-    "/style.css": ("style.css", "text/css"),
-    "/charts.js": ("charts.js", "text/javascript"),
-    "/panels.js": ("panels.js", "text/javascript"),
-    "/dashboard.js": ("dashboard.js", "text/javascript"),
-    "/uplot.js": ("uplot/uPlot.iife.min.js", "text/javascript"),
-    "/uplot.css": ("uplot/uPlot.min.css", "text/css"),
-}
-SECURITY_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-store",
-}
 MAX_PORT = 65_535
-SHUTDOWN_POLL_SECONDS = 0.05  # the longest that stopping waits for the server's thread
+MOST_CONNECTIONS = 512  # well under the usual limit of open files, which the state needs too
+LARGEST_HEAD = 65_536  # bytes
 
-Reply = tuple[HTTPStatus, str, bytes]  # status, content type and body
+# In seconds.
+PATIENCE = 10.0  # for a request to arrive whole and be answered
+KEEP_ALIVE = 75  # longer than load balancers keep an idle connection, so that it is they who close it
 
 
 @contextmanager
 def serve_http(
-    address: str, monitor: Callable[[], Monitor], service_metrics: ServiceMetrics
+    address: str,
+    monitor: Callable[[], Monitor],
+    metrics: ServiceMetrics,
+    desk: Desk | None = None,
+    token: str | None = None,
 ) -> Iterator[str]:
     """Serve from a background thread, and yield the URL. Port 0 takes any free port."""
     host, port = _parse_address(address)
     try:
-        server = _Server(host, port, monitor, service_metrics)
-    except (OSError, UnicodeError) as error:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except (OSError, TypeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(
             f"Cannot listen on {address}: {reason}. Give --http another address, or off."
         ) from error
-    thread = Thread(target=server.serve_forever, args=(SHUTDOWN_POLL_SECONDS,), name="http", daemon=True)
+    bound, port = listener.getsockname()[:2]
+    access = Access(host.lower(), bound, token)
+    routes = Api(desk, access, monitor, metrics).routes() + Pages(desk, access, monitor, metrics).routes()
+    config = uvicorn.Config(
+        Starlette(routes=routes, exception_handlers={HTTPException: _problem, Exception: _problem}),
+        http=_Connection,
+        ws="none",
+        lifespan="off",
+        proxy_headers=False,
+        server_header=False,
+        log_config=None,
+        log_level="error",  # a bad client would otherwise fill the log
+        access_log=False,
+        limit_concurrency=MOST_CONNECTIONS + 1,
+        timeout_keep_alive=KEEP_ALIVE,
+        timeout_graceful_shutdown=int(DEADLINE) + 1,
+    )
+    server = uvicorn.Server(config)
+    thread = Thread(target=server.run, args=([listener],), name="http", daemon=True)
     thread.start()
     try:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_address[1]}"
+        yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
     finally:
-        server.shutdown()
-        server.server_close()
+        server.should_exit = True
+        thread.join()
+        listener.close()
 
 
 def _parse_address(address: str) -> tuple[str, int]:
@@ -80,99 +87,49 @@ def _parse_address(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False
+async def _problem(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    return JSONResponse({"error": "The service has failed; its log says how"}, 500)
 
 
-def _text_reply(status: HTTPStatus, text: str) -> Reply:
-    return status, "text/plain", f"{text}\n".encode()
+class _Connection(HttpToolsProtocol):
+    """Uvicorn by itself waits for ever for a slow client, and reads headers of any size."""
 
+    _watchdog: asyncio.TimerHandle | None = None
+    _head_size: int | None = None  # None unless a head is being read
 
-class _Server(ThreadingTCPServer):
-    """Listens with a thread for each connection, and knows the reply for each path."""
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._abort_after(PATIENCE)
 
-    allow_reuse_address = daemon_threads = True
-    request_queue_size = 32  # a page asks for more files at once than the default of 5
+    def data_received(self, data: bytes) -> None:
+        was_in_head = self._head_size is not None
+        super().data_received(data)
+        if was_in_head and self._head_size is not None:
+            self._head_size += len(data)
+            if self._head_size > LARGEST_HEAD:
+                self.send_400_response(f"The headers are larger than {LARGEST_HEAD:,} bytes")
 
-    def __init__(
-        self, host: str, port: int, monitor: Callable[[], Monitor], service_metrics: ServiceMetrics
-    ) -> None:
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, port), _Handler)
-        self.host = host.lower()
-        self.monitor = monitor
-        self.service_metrics = service_metrics
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._head_size = 0
+        self._abort_after(PATIENCE)
 
-    def accepts_host(self, header: str) -> bool:
-        """On loopback, a foreign name means that some web page has pointed its own domain at this port."""
-        name = urlsplit(f"//{header}").hostname or self.host
-        return not _is_loopback(str(self.server_address[0])) or name == self.host or _is_loopback(name)
+    def on_headers_complete(self) -> None:
+        self._head_size = None
+        super().on_headers_complete()
 
-    def reply(self, path: str, query: dict[str, list[str]]) -> Reply:
-        if path in ASSETS:
-            name, content_type = ASSETS[path]
-            return HTTPStatus.OK, content_type, (STATIC / name).read_bytes()
-        if path in ("/healthz", "/readyz"):
-            health = self.service_metrics.health()
-            passes = health == "ok" if path == "/readyz" else health != "stuck"
-            return _text_reply(HTTPStatus.OK if passes else HTTPStatus.SERVICE_UNAVAILABLE, health)
-        if path == "/metrics":
-            body = generate_latest(self.service_metrics.registry) + generate_latest(
-                MonitorCollector(self.monitor)
-            )
-            return HTTPStatus.OK, "text/plain; version=0.0.4", body
-        if path == "/api/dashboard":
-            try:
-                span = parse_duration(query["span"][0]) if "span" in query else float("inf")
-            except ValueError as error:
-                return _text_reply(HTTPStatus.BAD_REQUEST, str(error))
-            view = {
-                "stream": stream_view(self.monitor().snapshot(), span),
-                "process": process_view(self.service_metrics),
-            }
-            return HTTPStatus.OK, "application/json", msgspec.json.encode(view)
-        return _text_reply(HTTPStatus.NOT_FOUND, "not found")
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        self._abort_after(KEEP_ALIVE + PATIENCE)  # for a client that does not read it
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        log.debug("An HTTP connection was dropped", exc_info=True)
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._watchdog:
+            self._watchdog.cancel()
 
-
-class _Handler(BaseHTTPRequestHandler):
-    """Speaks HTTP for one connection, and turns any failure into an error reply."""
-
-    server: _Server
-    timeout = 10  # seconds, so that a silent client does not keep its thread
-
-    def do_GET(self) -> None:
-        status, content_type, body = self._reply()
-        self.send_response_only(status)
-        content = {"Content-Type": f"{content_type}; charset=utf-8", "Content-Length": str(len(body))}
-        for name, value in (SECURITY_HEADERS | content).items():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def _reply(self) -> Reply:
-        try:
-            url = urlsplit(self.path)
-            accepted = self.server.accepts_host(self.headers.get("Host", ""))
-        except ValueError:
-            return _text_reply(HTTPStatus.BAD_REQUEST, "bad request")
-        if not accepted:
-            return _text_reply(
-                HTTPStatus.FORBIDDEN, "This server listens on loopback and answers only to local names."
-            )
-        try:
-            return self.server.reply(url.path, parse_qs(url.query))
-        except Exception:
-            log.exception("Could not answer a request for %r", url.path)
-            return _text_reply(HTTPStatus.INTERNAL_SERVER_ERROR, "internal error; see the log")
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Polls and scrapes would drown the log."""
+    def _abort_after(self, seconds: float) -> None:
+        if self._watchdog:
+            self._watchdog.cancel()
+        self._watchdog = self.loop.call_later(seconds, self.transport.abort)

@@ -14,7 +14,8 @@ from stream_icll.monitor import logs
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.service_metrics import EVENTS, ServiceMetrics
 from stream_icll.serialization import pack, unpack
-from stream_icll.web.server import ASSETS, serve_http
+from stream_icll.web.pages import ASSETS
+from stream_icll.web.server import serve_http
 
 
 @pytest.fixture
@@ -101,7 +102,7 @@ def test_it_is_read_only_and_serves_only_its_own_files(service):
     assert all(ask(service, path).status == 200 for path in ASSETS)
     assert "default-src 'none'" in ask(service, "/").headers["Content-Security-Policy"]
     assert ask(service, "/healthz", "HEAD").text == ""
-    assert ask(service, "/api/dashboard", "POST").status == 501
+    assert ask(service, "/api/dashboard", "POST").status == 405
     assert ask(service, "/../server.py").status == 404
     assert ask(service, "/api/dashboard?span=soon").status == 400
 

@@ -49,7 +49,18 @@ function modelVerdict({ model, recent }, { gauges }, open) {
   return tile("Model", "Learning", recent.recall == null ? "Its alerts have no labels yet" : quality, "good");
 }
 
-function show({ stream, process }) {
+// The token is kept for as long as the tab.
+const authorization = () => (sessionStorage.token ? { Authorization: `Bearer ${sessionStorage.token}` } : {});
+
+function showAccess({ locked, has_token }) {
+  byId("locked").hidden = !locked;
+  byId("no-token").hidden = has_token;
+  byId("unlock").hidden = !has_token;
+  byId("wrong-token").textContent = sessionStorage.token ? "That is not this service's token." : "";
+}
+
+function show({ stream, process, access }) {
+  showAccess(access);
   const { recent, totals } = stream;
   const open = stream.incidents.filter((incident) => incident.end == null);
   const moneyShare = totals.fraud_amount > 0 ? `${roughPercent(totals.caught_amount / totals.fraud_amount)} of confirmed fraud` : "No confirmed fraud yet";
@@ -64,7 +75,7 @@ function show({ stream, process }) {
     tile("Money caught", compact(totals.caught_amount), moneyShare),
     ...(totals.blocked + totals.held_out > 0 ? [tile("Hold-out cost", compact(totals.holdout_cost), `${count(totals.held_out)} let through, ${count(totals.blocked)} blocked`)] : []),
   );
-  showStream(stream);
+  showStream(stream, access.locked);
   for (const chart of processCharts) {
     chart.draw(WALL_AXIS, [process.timeline.time, ...chart.options.lines.map((line) => process.timeline[line.key])]);
   }
@@ -72,7 +83,7 @@ function show({ stream, process }) {
 
 async function refresh() {
   const span = byId("span").value;
-  const view = await fetch(span ? `api/dashboard?span=${span}` : "api/dashboard", { signal: AbortSignal.timeout(10 * POLL_MS) })
+  const view = await fetch(span ? `api/dashboard?span=${span}` : "api/dashboard", { headers: authorization(), signal: AbortSignal.timeout(10 * POLL_MS) })
     .then((response) => (response.ok ? response.json() : null))
     .catch(() => null);
   document.body.classList.toggle("stale", !view);
@@ -85,4 +96,9 @@ function poll() {
 }
 
 byId("span").addEventListener("change", refresh);
+byId("unlock").addEventListener("submit", (event) => {
+  event.preventDefault();
+  sessionStorage.token = byId("token").value.trim();
+  refresh();
+});
 refresh().finally(() => setTimeout(poll, POLL_MS));

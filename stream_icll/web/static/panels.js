@@ -143,19 +143,19 @@ function streamPanels(root) {
     }),
   ];
   const incidents = panel(top, "Incidents", "No incidents.", incidentList);
-  const alerts = panel(bottom, "Latest alerts", "No alerts yet.", alertTable);
+  const alerts = panel(bottom, "Latest alerts", "No alerts yet.", (shown, dated) => (shown === "locked" ? [el("p", "empty", "They need the API token.")] : alertTable(shown, dated)));
   const layers = panel(bottom, "ICLL layers", "The layers appear after the first refresh, which needs labelled frauds.", layerSummary);
   const ruleRow = root.appendChild(el("div", "row"));
   const rules = panel(ruleRow, "Rules", "", ruleTable);
 
-  return (stream) => {
+  return (stream, locked = false) => {
     const spans = stream.incidents.map((incident) => ({ ...incident, color: isRise(incident) ? "#dc26261a" : "#d977061a" }));
     for (const chart of charts) {
       const keys = ["time", ...chart.options.lines.map((line) => line.key)];
       chart.draw(streamAxis(stream.dated), keys.map((key) => stream.timeline?.[key] ?? []), spans);
     }
     incidents(stream.incidents, stream.dated);
-    alerts(stream.alerts, stream.dated);
+    alerts(locked ? "locked" : stream.alerts, stream.dated);
     ruleRow.style.display = stream.rules.length ? "" : "none";
     rules(stream.rules);
     layers(stream.model, stream.dated);

@@ -1,0 +1,104 @@
+"""What is read over HTTP without the API: the dashboard, metrics and probes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.resources import files
+
+import msgspec
+from prometheus_client import generate_latest
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from stream_icll.durations import parse_duration
+from stream_icll.monitor.metrics import MonitorCollector
+from stream_icll.monitor.monitor import Monitor
+from stream_icll.monitor.service_metrics import ServiceMetrics
+from stream_icll.monitor.view import process_view, stream_view
+from stream_icll.web.access import Access
+from stream_icll.web.desk import Desk
+from stream_icll.web.openapi import describe_api
+
+STATIC = files("stream_icll.web") / "static"
+ASSETS = {
+    "/": ("dashboard.html", "text/html"),
+    "/style.css": ("style.css", "text/css"),
+    "/charts.js": ("charts.js", "text/javascript"),
+    "/panels.js": ("panels.js", "text/javascript"),
+    "/dashboard.js": ("dashboard.js", "text/javascript"),
+    "/uplot.js": ("uplot/uPlot.iife.min.js", "text/javascript"),
+    "/uplot.css": ("uplot/uPlot.min.css", "text/css"),
+}
+SECURITY_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+Page = Callable[[Request], Response]
+
+
+@dataclass
+class Pages:
+    """Their routes, each of which is served from a pool of threads."""
+
+    desk: Desk | None
+    access: Access
+    monitor: Callable[[], Monitor]
+    metrics: ServiceMetrics
+
+    def routes(self) -> list[Route]:
+        pages: dict[str, Page] = {
+            "/healthz": self._liveness,
+            "/readyz": self._readiness,
+            "/metrics": self._metrics,
+            "/api/dashboard": self._dashboard,
+            "/openapi.json": lambda request: _json(describe_api()),
+        }
+        pages |= {path: partial(_asset, *asset) for path, asset in ASSETS.items()}
+        return [Route(path, partial(self._guarded, page)) for path, page in pages.items()]
+
+    def _guarded(self, page: Page, request: Request) -> Response:
+        self.access.check_host(request)
+        response = page(request)
+        response.headers.update(SECURITY_HEADERS)
+        return response
+
+    def _liveness(self, request: Request) -> Response:
+        health = self.metrics.health()
+        return PlainTextResponse(f"{health}\n", 503 if health == "stuck" else 200)
+
+    def _readiness(self, request: Request) -> Response:
+        """With the API, it says whether to send requests here, which does not depend on Kafka."""
+        health = self.metrics.health()
+        is_ready = self.desk.is_ready() if self.desk else health == "ok"
+        return PlainTextResponse(f"{health}\n", 200 if is_ready else 503)
+
+    def _metrics(self, request: Request) -> Response:
+        body = generate_latest(self.metrics.registry) + generate_latest(MonitorCollector(self.monitor))
+        return Response(body, media_type="text/plain; version=0.0.4")
+
+    def _dashboard(self, request: Request) -> Response:
+        query = request.query_params
+        try:
+            span = parse_duration(query["span"]) if query.get("span") else float("inf")
+        except ValueError as error:
+            raise HTTPException(400, str(error)) from None
+        stream = stream_view(self.monitor().snapshot(), span)
+        is_locked = not self.access.may_see_transactions(request)
+        if is_locked:
+            stream["alerts"] = []
+        access = {"locked": is_locked, "has_token": bool(self.access.token)}
+        return _json({"stream": stream, "process": process_view(self.metrics), "access": access})
+
+
+def _asset(name: str, content_type: str, request: Request) -> Response:
+    return Response((STATIC / name).read_bytes(), media_type=content_type)
+
+
+def _json(content: object) -> Response:
+    return Response(msgspec.json.encode(content), media_type="application/json")

@@ -1,0 +1,81 @@
+"""The service with its HTTP API, in this process, and a caller for any such service."""
+
+import json
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from types import SimpleNamespace
+
+from stream_icll.web.server import serve_http
+from tests import streams
+from tests.streams import InProcess
+
+TOKEN = "a-token-for-tests"
+
+
+def call(address, path, body=None, token=TOKEN, **headers):
+    """A POST if there is a body, which is JSON unless it is bytes."""
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+    if body is not None and not isinstance(body, bytes):
+        body = json.dumps(body)
+    connection = HTTPConnection(address, timeout=20)
+    try:
+        connection.request("GET" if body is None else "POST", path, body, headers)
+        response = connection.getresponse()
+        text = response.read().decode()
+    finally:
+        connection.close()
+    content = json.loads(text) if "json" in response.headers["Content-Type"] else text
+    return SimpleNamespace(status=response.status, headers=response.headers, content=content)
+
+
+class Caller:
+    """Of the API at `address`. What is unavailable for now is asked for again, as the manual says."""
+
+    def __init__(self, address):
+        self.address = address
+
+    def call(self, path, body=None, **options):
+        return call(self.address, path, body, **options)
+
+    def ok(self, path, body=None):
+        response = streams.until(lambda: (got := self.call(path, body)).status != 503 and got)
+        assert response.status == 200, response.content
+        return response.content
+
+    def score(self, transactions):
+        return self.ok("/v1/transactions", transactions)
+
+    def label(self, labels):
+        return self.ok("/v1/labels", labels)
+
+    def explain(self, transaction_id):
+        return self.ok(f"/v1/transactions/{transaction_id}")
+
+
+class Checkout(InProcess, Caller):
+    def __init__(self, state, kafka=False, **options):
+        super().__init__(state, has_api=True, has_kafka=bool(kafka), **options)
+
+    @contextmanager
+    def running(self, host="127.0.0.1"):
+        service = self.service
+        with (
+            serve_http(f"{host}:0", service.monitor, service.metrics, service.checkout, TOKEN) as self.url,
+            super().running(),
+        ):
+            self.address = self.url.removeprefix("http://")
+            self.until(service.checkout.is_ready)
+            yield self
+
+    def learn(self, rows, told, size=250):
+        """Send payments, and those of the labels that come due meanwhile. Returns the scores."""
+        scores = []
+        sent_until = -1
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            self.label([each for each in told if sent_until < each["time"] <= part.time.min()])
+            sent_until = part.time.min()
+            scores += self.score(streams.transactions(part))
+            self.until(lambda: not self.detector.model.is_fitting)
+        return scores
