@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
 .PHONY: demo test lint docs bench bench-quality bench-endurance
 
@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/stream-icll demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -rfEs
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -rfEs
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -22,6 +22,7 @@ docs: .venv/dev
 bench: .venv/bench .venv-quix/installed
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.clustering
+	$(BIN)/python -m benchmarks.api
 	QUIX_PYTHON=.venv-quix/bin/python $(BIN)/python -m benchmarks.service
 
 bench-quality: .venv/bench

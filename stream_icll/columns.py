@@ -44,15 +44,23 @@ class Columns:
     """A table whose rows can be picked as from an array: `table[table.score > 0.5]`. A field may be another table."""
 
     def __len__(self) -> int:
-        return len(next(iter(vars(self).values())))
+        for values in self.__dict__.values():
+            return len(values)
+        return 0
 
     def __getitem__(self, rows: Any) -> Self:
         if isinstance(rows, slice):
-            return type(self)(**{name: values[rows] for name, values in vars(self).items()})
+            return self._with({name: values[rows] for name, values in self.__dict__.items()})
         return self.take(_positions(np.asarray(rows)))
 
     def take(self, positions: np.ndarray, axis: int = 0) -> Self:
-        return type(self)(**{name: values.take(positions, axis) for name, values in vars(self).items()})
+        return self._with({name: values.take(positions, axis) for name, values in self.__dict__.items()})
+
+    def _with(self, columns: dict[str, Any]) -> Self:
+        """A step of one row makes dozens of tables, and the constructor would be a good part of its time."""
+        table = object.__new__(type(self))
+        table.__dict__ = columns
+        return table
 
     def copy(self) -> Self:
         return type(self)(**{name: values.copy() for name, values in vars(self).items()})
@@ -77,7 +85,9 @@ class Columns:
 
     @classmethod
     def empty(cls) -> Self:
-        return _empty(cast(type, cls))[:]
+        """Its arrays are shared with all others of its class, which does no harm while they have no rows."""
+        template, inner = _empty(cast(type, cls))
+        return template._with(template.__dict__ | {name: table.empty() for name, table in inner})
 
     @classmethod
     def of(cls, source: "Columns", /, **columns: Any) -> Self:
@@ -105,14 +115,15 @@ def _inner_tables(table: type) -> dict[str, Any]:
 
 
 @cache
-def _empty(table: type) -> Any:
+def _empty(table: type) -> tuple[Any, list[tuple[str, Any]]]:
+    """A table without rows, and the names and classes of its inner ones."""
     columns = {}
     for each in fields(table):
         if inner := _inner_tables(table)[each.name]:
             columns[each.name] = inner.empty()
         else:
             columns[each.name] = np.empty(each.metadata.get("shape", 0), each.metadata.get("dtype", float))
-    return table(**columns)
+    return table(**columns), [(name, inner) for name, inner in _inner_tables(table).items() if inner]
 
 
 def _joined(pieces: list[Any]) -> Any:

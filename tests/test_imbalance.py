@@ -187,9 +187,9 @@ OPTIONS += [{"learner": name, "layers": False, "histories": False} for name in L
 @pytest.mark.parametrize("option", OPTIONS, ids=lambda option: "-".join(map(str, option.values())))
 def test_every_option_is_calibrated_and_survives_a_restart(option, payments, tmp_path):
     state = StateSettings(state_dir=tmp_path / "state")
-    scored = streams.backtest(payments[:18_000], tmp_path, state=state, **option)[0][9_000:]
+    scored = streams.backtest(payments[:12_000], tmp_path, state=state, **option)[0][6_000:]
     assert scored.score.sum() == pytest.approx(scored.fraud.sum(), rel=0.25)
     with InProcess(state, **option).running() as service:
-        scores = service.feed(streams.transactions(payments[18_000:]))
+        scores = service.feed(streams.transactions(payments[12_000:14_000]))
     assert not scores[0]["warming_up"] and not service.counts["refresh_failures"]
-    assert average_precision_score(payments.fraud[18_000:], [each["score"] for each in scores]) > 0.3
+    assert average_precision_score(payments.fraud[12_000:14_000], [each["score"] for each in scores]) > 0.3

@@ -149,10 +149,11 @@ class Detector:
             self.model.rewind(self.clock.now)
         strays = int(np.count_nonzero(stray))
         counts["stray_times"] += strays
-        if clock_before.now > -np.inf:
+        if len(labels) and clock_before.now > -np.inf:
             label_leads = np.abs(labels.time + self.clock.offset - self.clock.now)
             counts["stray_times"] += int(np.count_nonzero(label_leads > self.settings.retention))
-        labels = Labels.of(labels, time=self.clock.label_times(labels.time, witness))
+        if len(labels):
+            labels = Labels.of(labels, time=self.clock.label_times(labels.time, witness))
 
         # 3. Join the labels that are due to their transactions.
         labeller = Labeller(self.store, self.settings, clock_before, self.clock, counts)
@@ -208,7 +209,7 @@ class Detector:
         counts["labels_unknown"] += self.store.prune(self.expiry, self.clock.now)
 
         inputs = self._sample_inputs(scored, features)
-        tally = tally_hits(rule_hits, new.amount, action == Action.BLOCK) if self.rules.rules else {}
+        tally = tally_hits(rule_hits, new.amount, action == Action.BLOCK.value) if self.rules.rules else {}
         entry = JournalEntry(copy(self.clock), scored, categories, examples, inputs, applied, strays, tally)
         answers = scored if new is batch else _answers(batch, stored, scored)
         notes = self._reasons.by_row(answers, scored, details, self.store, cell) if cell else Notes()

@@ -10,7 +10,7 @@ from stream_icll.engine.clock import Clock
 from stream_icll.engine.records import LabelChanges, ScoredTransactions
 from stream_icll.features.categories import CategoryLabels
 from stream_icll.features.histories import EntityLabels
-from stream_icll.model.examples import Examples, Feedback
+from stream_icll.model.examples import Examples, Feedback, StatusUpdates
 from stream_icll.rules.tally import Tally
 from stream_icll.schema.labels import Status
 
@@ -41,7 +41,13 @@ class AppliedLabels:
     until: float  # every label that was known before this time has been applied
     rule_frauds: Tally
 
+    @classmethod
+    def none(cls, until: float) -> Self:
+        return cls(LabelChanges.empty(), Examples.empty(), np.empty((0, 0), np.uint64), until, {})
+
     def for_model(self) -> Feedback:
+        if not len(self.changes):
+            return Feedback(StatusUpdates.empty(), self.frauds)
         return Feedback(self.changes.as_updates(), self.frauds)
 
     def for_histories(self) -> EntityLabels:

@@ -57,16 +57,19 @@ class Labeller:
         self._counts["labels"] += len(labels)
         due = self._due(labels, until)
         due, transactions, at = self._join(due)
-        for overdue, said in (
+        for found in (
             self._newly_quiet(due, transactions.decisions.alert[at], silence),
             self._matured(until, silence),
         ):
-            if len(overdue):
+            if found:
+                overdue, said = found
                 others = overdue[locate(overdue.row_id, transactions.row_id) == NO_ROW]
                 transactions = ScoredTransactions.concat([transactions, others])
                 at = np.append(at, locate(overdue.row_id, transactions.row_id))
                 due = Labels.concat([due, said])
-        changes = self._resolve(due, transactions, at, row_times) if len(due) else LabelChanges.empty()
+        if not len(due):
+            return AppliedLabels.none(until)
+        changes = self._resolve(due, transactions, at, row_times)
 
         frauds = changes.transactions[changes.as_updates().touch_fraud]
         details = self._store.details(frauds) if len(frauds) else Details.empty()
@@ -78,8 +81,10 @@ class Labeller:
         )
 
     def _due(self, labels: Labels, until: float) -> Labels:
-        due = labels.time < until
         unparked = self._store.unpark(until, MOST_IN_A_STEP)
+        if not len(labels):
+            return unparked
+        due = labels.time < until
         if len(unparked) == MOST_IN_A_STEP:
             due &= labels.status != RETRACTION  # or it could overtake the label that it takes back
         if not due.all():
@@ -88,6 +93,8 @@ class Labeller:
 
     def _join(self, labels: Labels) -> tuple[Labels, ScoredTransactions, np.ndarray]:
         """The labels that have a transaction, those transactions, and where among them each label's latest is."""
+        if not len(labels):
+            return labels, ScoredTransactions.empty(), np.empty(0, np.int64)
         transactions = self._store.find(labels.key, self._before.passed - self._settings.retention)
         at = locate(labels.key, transactions.key)
         unmatched = at == NO_ROW
@@ -97,9 +104,11 @@ class Labeller:
         self._counts["labels_early"] += int(unmatched.sum())
         return labels[~unmatched], transactions, at[~unmatched]
 
-    def _matured(self, until: float, silence: Silence) -> tuple[ScoredTransactions, Labels]:
+    def _matured(self, until: float, silence: Silence) -> tuple[ScoredTransactions, Labels] | None:
         """Silence is taken for a label of its own kind, dated to the moment at which it had lasted long enough."""
         overdue = self._store.waiting(silence.mature_before, MOST_IN_A_STEP)
+        if not len(overdue):
+            return None
         matured_at = np.minimum(overdue.time + self._settings.maturity, until)
         declined = overdue.decisions.alert & in_spans(overdue.time, silence.unconfirmed)
         return overdue, Labels.chargebacks(
@@ -108,13 +117,15 @@ class Labeller:
 
     def _newly_quiet(
         self, labels: Labels, alert: np.ndarray, silence: Silence
-    ) -> tuple[ScoredTransactions, Labels]:
+    ) -> tuple[ScoredTransactions, Labels] | None:
         """Each is dated to the first label that shows the feed to have passed it by. `alert` is by label."""
         heard = np.array([silence.heard])
-        if silence.is_read_ahead:
+        if silence.is_read_ahead and len(labels):
             times = labels.time[feed_of(labels.status, labels.source, alert) == Source.CHARGEBACK]
             heard = np.append(heard, np.nextafter(np.sort(times[times >= silence.heard]), np.inf))
         rows = self._store.unquiet(heard[-1] - silence.quiet_age, MOST_IN_A_STEP)
+        if not len(rows):
+            return None
         quiet_at = heard[np.searchsorted(heard[:-1], rows.time + silence.quiet_age, "right")]
         declined = rows.decisions.alert & in_spans(rows.time, silence.unconfirmed)
         return rows, Labels.chargebacks(rows.key, quiet_at, np.where(declined, PRESUMED_DECLINED, QUIET))

@@ -102,6 +102,8 @@ class Feedback:
 
     def split(self, rows: int) -> tuple["Feedback", "Feedback"]:
         """What was known before the whole of a batch of so many rows, and the rest."""
+        if not len(self.updates):
+            return self, self
         earlier = np.count_nonzero(self.updates.first_row == 0) if rows else 0
         frauds = np.count_nonzero(self.updates.touch_fraud[:earlier])
         return (

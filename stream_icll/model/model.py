@@ -105,7 +105,7 @@ class Model:
         dissent: Any = np.nan
         if fit.blend.trees:
             dissent = fit.blend.dissent(features, odds)
-            margin = margin + fit.blend.say * np.nan_to_num(dissent)
+            margin = margin + fit.blend.say * np.where(np.isnan(dissent), 0, dissent)
         if self._novelty:
             share = (1 - fit.frauds / FRAUDS_TO_HAND_OVER) ** 2
             margin = margin + share * (self._novelty_margin(features) - margin)

@@ -38,6 +38,6 @@ class Surges:
 
     def floors(self, features: np.ndarray) -> np.ndarray:
         """By row and kind of entity; 0 under the record."""
-        excess = np.nan_to_num(features[:, self.columns] / self.records)
-        power = (excess * (excess > 1) / ALARMING) ** STEEPNESS
+        excess = features.take(self.columns, axis=1) / self.records
+        power = (np.where(excess > 1, excess, 0) / ALARMING) ** STEEPNESS
         return HIGHEST_FLOOR * power / (1 + power)

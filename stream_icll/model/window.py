@@ -63,7 +63,7 @@ class Window:
         """Half of the space goes to rows in proportion to their score: the hard ones teach the most."""
         # By the layers' own say, or a surge would push all else out.
         score = np.minimum(offered.score, 10 * expit(offered.margin))
-        priority = 1 + np.nan_to_num(score / self.fraud_rate, nan=1.0)
+        priority = np.where(np.isnan(score), 2.0, 1 + score / self.fraud_rate)
         rate = self.sampling_rates[_LEGITIMATE]
         drawn = np.flatnonzero(self._draws(offered.key, _LEGITIMATE) < rate * priority)
         examples = offered[drawn]
@@ -72,7 +72,8 @@ class Window:
         return examples
 
     def add(self, examples: Examples) -> None:
-        self._put(Examples.of(examples, release_time=self._release_times(examples)))
+        if len(examples):
+            self._put(Examples.of(examples, release_time=self._release_times(examples)))
 
     def poison(self, start: float, end: float) -> None:
         """Learn nothing from the rows of this period, which is later than any other that was given."""
@@ -123,6 +124,8 @@ class Window:
     def release(self, now: float) -> tuple[Examples, np.ndarray]:
         """The rows that have just come to count as legitimate, and the weight of each."""
         at = np.flatnonzero(self.rows.release_time <= self.reporting.heard_until(now))
+        if not len(at):
+            return Examples.empty(), np.empty(0)
         self.rows.release_time[at] = np.inf
         released = self.rows[at]
         unknowable = is_unknowable(released, self.unconfirmed)

@@ -36,4 +36,4 @@ def unblocked_action(alert: np.ndarray) -> np.ndarray:
 
 def first_status(action: np.ndarray) -> np.ndarray:
     """Of transactions that have just been decided on."""
-    return np.where(action == Action.BLOCK, np.int8(Status.DECLINED), np.int8(Status.WAITING))
+    return np.where(action == Action.BLOCK.value, np.int8(Status.DECLINED), np.int8(Status.WAITING))

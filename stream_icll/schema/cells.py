@@ -44,6 +44,7 @@ _ARROW_TYPES = {
     frozenset([float]): pa.float64(),
     frozenset([int, float]): pa.float64(),
 }
+_BASIC_TYPES = {kind.id for kind in _ARROW_TYPES.values()}
 _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9][0-9]{0,37}))\.0+|(-0)")
 _WHOLE_WITH_EXPONENT = re.compile(r"-?[1-9](\.[0-9]+)?e\+[0-9]{2}")
 # Capitalised, because that is the text whose hash is stored for a JSON boolean.
@@ -174,6 +175,10 @@ def respell(text: pa.Array, change: Callable[[str], str]) -> pa.Array:
 
 def distinct(column: pa.Array) -> tuple[list[str], np.ndarray]:
     """The spellings of a column's distinct cells, and each row's position among them."""
+    if len(column) <= FEW_CELLS and _is_basic(column):
+        found: dict[str, int] = {}
+        positions = [found.setdefault(text, len(found)) for text in spell_all(column.to_pylist())]
+        return list(found), np.array(positions, np.int32)
     if not pa.types.is_string(column.type):
         column = spell_column(column)
     coded = column.dictionary_encode()
@@ -207,7 +212,7 @@ def try_cast(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
 
 def _is_basic(column: pa.Array) -> bool:
     """Whether Python spells its cells as Arrow does, which is not so for dates and decimals."""
-    return column.type in _ARROW_TYPES.values()
+    return column.type.id in _BASIC_TYPES
 
 
 def _text_column(cells: Sequence[Any]) -> pa.Array:

@@ -1,7 +1,7 @@
 """Columns to the batches that the detector takes: numbers, and keyed hashes in place of all text."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from math import nan
 from typing import Any
 
@@ -71,6 +71,11 @@ def _add_to_digest(digest: np.ndarray, salt: np.uint64, numbers: np.ndarray, cod
         digest[i] += codes[i] if np.isnan(numbers[i]) else scramble(np.uint64(bits) ^ salt, 1)
 
 
+@lru_cache(2 * MAX_COLUMNS)
+def _salt(secret: bytes, name: str) -> np.ndarray:
+    return hash_values(secret, name, [""]).copy()
+
+
 def id_keys(ids: list[str]) -> np.ndarray:
     """What a transaction and its labels are joined by."""
     return hash_ids(read_names(ids))
@@ -134,7 +139,7 @@ class Encoder:
 
     def salt(self, name: str) -> np.ndarray:
         """What sets one column's codes apart from another's, as an array of one."""
-        return self.hash(name, [""]).copy()
+        return _salt(self._secret, name)
 
     def entity(self, name: str, column: pa.Array) -> np.ndarray:
         """Each cell's hash, or 0 for a missing one."""
@@ -171,6 +176,13 @@ class Encoder:
         texts, positions = distinct(column)
         readings: list[Any] = list(map(read_feature, texts))
         words = [i for i, reading in enumerate(readings) if type(reading) is str]
+        if len(words) == len(texts):
+            return (
+                np.full(len(positions), nan, np.float32),
+                self.hash(name, readings)[positions],
+                texts,
+                positions,
+            )
         values = np.array([nan if type(reading) is str else reading for reading in readings], np.float64)
         numbers, categories, _ = encode_numbers(values, salt)
         categories[words] = self.hash(name, [readings[i] for i in words])

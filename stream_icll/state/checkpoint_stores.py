@@ -15,7 +15,7 @@ from stream_icll.state.postgres import NO_IDLE_LIMIT, PostgreSQL
 class CheckpointStore(Protocol):
     """Files by name."""
 
-    def write(self, name: str, pieces: Sequence[memoryview]) -> None:
+    def write(self, name: str, pieces: Sequence[bytes | memoryview]) -> None:
         """Durable once it returns. A reader gets either it or the one that it replaces, whole."""
 
     def read(self, name: str) -> bytes:
@@ -41,7 +41,7 @@ class FolderCheckpointStore:
     def names(self) -> set[str]:
         return {path.name for path in self.folder.glob("checkpoint-*.bin*")}
 
-    def write(self, name: str, pieces: Sequence[memoryview]) -> None:
+    def write(self, name: str, pieces: Sequence[bytes | memoryview]) -> None:
         write_durably(self.folder / name, pieces)
 
     def read(self, name: str) -> bytes:
@@ -78,7 +78,7 @@ class DatabaseCheckpointStore:
         with closing(PostgreSQL(self.url)) as database, database.transaction():
             yield database
 
-    def write(self, name: str, pieces: Sequence[memoryview]) -> None:
+    def write(self, name: str, pieces: Sequence[bytes | memoryview]) -> None:
         with self._connected() as database:
             database.run(
                 "INSERT INTO icll_checkpoint_files VALUES (?, now(), ?)"

@@ -121,7 +121,7 @@ class Checkpoints:
         checksum = xxhash.xxh3_128()
         for piece in pieces:
             checksum.update(piece)
-        self._store.write(checkpoint.name, [*pieces, memoryview(checksum.digest())])
+        self._store.write(checkpoint.name, [*pieces, checksum.digest()])
 
     def register(self, checkpoint: Checkpoint) -> None:
         """Call in this writer's turn."""

@@ -1,7 +1,7 @@
 """Every step's entry, in the order of the commits. It rebuilds a process, and it tells workers of each other's."""
 
 from collections.abc import Callable
-from dataclasses import asdict, astuple
+from dataclasses import astuple
 from typing import TypeVar
 
 from msgspec import DecodeError
@@ -75,7 +75,7 @@ def _encode(entry: JournalEntry, undo: Undo) -> bytes:
 
     labels = entry.labels
     stored = {
-        "clock": asdict(entry.clock),
+        "clock": vars(entry.clock),
         "transactions": table(entry.transactions),
         "categories": entry.categories,
         "examples": table(entry.examples),

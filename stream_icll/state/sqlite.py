@@ -13,8 +13,12 @@ PRAGMAS = (
     "journal_mode=WAL",
     "secure_delete=FAST",  # some builds would write every pruned page again, as zeros
     "cache_size=-65536",
-    "wal_autocheckpoint=5000",
 )
+# The commit that fills the log to so many pages waits while they are copied, and so does whoever waits for it.
+BY_DURABILITY = {
+    False: ("synchronous=NORMAL", "wal_autocheckpoint=5000"),
+    True: ("synchronous=FULL", "wal_autocheckpoint=250"),
+}
 
 PATIENCE = 60.0  # seconds, for another connection
 FILLER = 1 << 20  # bytes of zeros in a row
@@ -47,7 +51,7 @@ class SQLite(Database):
             self.connection = sqlite3.connect(
                 path, timeout=PATIENCE, isolation_level=None, check_same_thread=False
             )
-            for pragma in (*PRAGMAS, "synchronous=FULL" if durable else "synchronous=NORMAL"):
+            for pragma in PRAGMAS + BY_DURABILITY[durable]:
                 self.connection.execute(f"PRAGMA {pragma}")
         except (OSError, sqlite3.Error) as error:
             raise self._reported(f"Cannot open {path}", error) from error

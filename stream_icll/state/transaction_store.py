@@ -71,7 +71,8 @@ class SqlTransactionStore:
     def find(self, keys: np.ndarray, since: float) -> ScoredTransactions:
         if not len(keys):
             return ScoredTransactions.empty()
-        return self._blocks.find(keys, since, self._keys.blocks_of(keys))
+        blocks = self._keys.blocks_of(keys)
+        return self._blocks.find(keys, since, blocks) if len(blocks) else ScoredTransactions.empty()
 
     def details(self, transactions: ScoredTransactions) -> Details:
         return self._blocks.details(transactions.row_id, self._loaded.retirements)

@@ -20,8 +20,10 @@ def is_listening(port):
 
 
 def until(condition, seconds=90, what="a condition"):
-    deadline = time.monotonic() + seconds
+    """It asks ever less often, since a question may cost more than what is waited for."""
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"gave up waiting for {what}"
+        time.sleep(min(0.005 + waited / 5, 0.4))
     return result
