@@ -8,6 +8,7 @@ x-detector: &detector
   environment: &settings
     STREAM_ICLL_BOOTSTRAP: kafka:19092
     STREAM_ICLL_HTTP: 0.0.0.0:8080
+    STREAM_ICLL_API_TOKEN: ${STREAM_ICLL_API_TOKEN:-}
     STREAM_ICLL_PARTITIONS: "4"
     STREAM_ICLL_AMOUNT: amount
     STREAM_ICLL_ENTITY: card,merchant

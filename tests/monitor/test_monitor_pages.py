@@ -103,6 +103,21 @@ def test_the_dashboard_shows_a_first_transaction_with_a_plain_time(page):
         assert "NaN" not in page.inner_text("body")
 
 
+def test_beyond_loopback_the_dashboard_asks_for_the_token(page, wave):
+    with serve_http("0.0.0.0:0", lambda: wave, ServiceMetrics(), token="right") as url:
+        page.goto(url)
+        expect(page.get_by_text("They need the API token.")).to_be_visible()
+        page.get_by_label("API token").fill("wrong")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("not this service's token")
+        page.get_by_label("API token").fill("right")
+        page.keyboard.press("Enter")
+        expect(page.locator(".id")).to_contain_text(MARKUP)
+        page.reload()
+        expect(page.locator(".id")).to_contain_text(MARKUP)
+        expect(page.locator("#locked")).to_be_hidden()
+
+
 def test_the_report_is_one_file_that_shows_text_as_text(page, wave, tmp_path):
     path = tmp_path / "report.html"
     requests = []
