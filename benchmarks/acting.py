@@ -18,7 +18,7 @@ from stream_icll.kafka.memory import MemoryBroker
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.offline.backtest import open_backtest
 from stream_icll.offline.closed_loop import ClosedLoop
-from stream_icll.offline.metrics import Results, alert_metrics, beside_estimates, day_of, ranking_metrics
+from stream_icll.offline.metrics import Results, alert_metrics, beside_estimates, ranking_metrics
 from stream_icll.offline.replay import Replay
 from stream_icll.schema.actions import DECISIONS, Action
 from stream_icll.service.demo import MOST_AHEAD
@@ -70,9 +70,9 @@ def backtested(stream: Stream, scenario: str, seed: int) -> dict[str, float]:
     review_delay = HOUR if scenario == "reviews" else None
     with open_backtest([stream.path], roles, *settings, lambda _: None, review_delay) as backtest:
         if scenario == "unannounced":
-            backtest.loop = DecliningAlerts(None, has_legitimate_labels=True)
+            backtest.loop = DecliningAlerts(None, labels_cover=True)
         time = np.concatenate([played.time for played in backtest.play(explain=False)])
-    return figures_of(stream, backtest.results.judged(), time, backtest.processor.monitor)
+    return figures_of(stream, backtest.judged(), time, backtest.processor.monitor)
 
 
 def served(stream: Stream, scenario: str, seed: int) -> dict[str, float]:
@@ -106,7 +106,8 @@ def served(stream: Stream, scenario: str, seed: int) -> dict[str, float]:
         score=np.array([each.score for each in scores]),
         alert=np.array([each.alert for each in scores]),
         amount=rows[stream.amount].to_numpy(),
-        day=day_of(time),
+        time=time,
+        warming_up=np.array([each.warming_up for each in scores]),
         entity=np.zeros(len(rows)),
         action=np.array(action),
     )

@@ -4,14 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stream_icll.errors import UserError
     from stream_icll.estimators.batch import ICLLClassifier
     from stream_icll.estimators.streaming import StreamingICLL
+    from stream_icll.notebook import backtest
 
-__all__ = ["ICLLClassifier", "StreamingICLL"]
+__all__ = ["ICLLClassifier", "StreamingICLL", "UserError", "backtest"]
 
 _HOMES = {
     "ICLLClassifier": "stream_icll.estimators.batch",
     "StreamingICLL": "stream_icll.estimators.streaming",
+    "UserError": "stream_icll.errors",
+    "backtest": "stream_icll.notebook",
 }
 
 

@@ -21,7 +21,8 @@ from stream_icll.rules.book import RuleBook
 from stream_icll.rules.facts import ColumnLookup
 from stream_icll.schema.actions import DECISIONS, Ruling
 from stream_icll.schema.encoder import Transactions
-from stream_icll.schema.labels import Labels
+from stream_icll.schema.labels import Labels, Status
+from stream_icll.schema.money import Rates, currency_name
 from stream_icll.serialization import StateDict
 from stream_icll.settings import AlertSettings, ModelSettings
 from stream_icll.state.lookup import Explanation, look_up
@@ -77,6 +78,7 @@ class Processor:
         self._state = state
         self._settings = settings
         self.configuration = (alerts, RuleBook())  # any thread may replace it, for the next step
+        self.rates: Rates = {}  # likewise
         self._service_state = service_state
         self._columns_checked_at = 0  # rows
         self._unannounced: list[Incident] = []  # from other workers' steps, or ended by a rollback
@@ -91,6 +93,7 @@ class Processor:
         checkpoint = state.load()
         self.detector = Detector(self.encoder, self._settings, self.configuration[0], state.transactions)
         self.detector.featurizer.extend(state.metadata.features)
+        self.detector.exchange.rates = self.rates
         self.monitor = Monitor.restore(checkpoint["monitor"]) if checkpoint else Monitor()
         self._heed_monitor()
         if checkpoint:
@@ -111,6 +114,7 @@ class Processor:
         step = None
         incidents = []
         alerts, self.detector.rules = self.configuration
+        self.detector.exchange.rates = self.rates
         if alerts is not self.detector.policy.settings:
             self.detector.policy.reconfigure(alerts, self.detector.model.curve)
         has_messages = bool(len(batch.transactions) or len(batch.labels) or batch.required_roles)
@@ -270,7 +274,8 @@ class Processor:
                     "id": batch.ids[row],
                     "time": answers.time[row] + self.detector.clock.shift,
                     "score": answers.scores.score[row],
-                    "amount": answers.amount[row],
+                    "amount": answers.money.written_amount[row],
+                    "currency": currency_name(key) if (key := int(answers.money.currency[row])) else None,
                     "decision": DECISIONS[published[row]],
                     "rule": step.notes.rules.get(row),
                     "layer1": answers.scores.layer1[row],
@@ -293,18 +298,23 @@ class Processor:
             self.monitor.feed.excused_until = detector.clock.now
         incidents = self.monitor.observe_intake(entry.roles, entry.strays, detector.clock)
         self.monitor.observe_rules([entry.rule_hits, entry.labels.rule_frauds], detector.clock.now)
+        if self.encoder.roles.currency:
+            labelled = entry.labels.changes.transactions
+            self.monitor.observe_money(
+                labelled.money, labelled.decisions.alert, entry.labels.change_in(Status.FRAUD)
+            )
         incidents += self.monitor.observe(
             Scored(
                 new.time,
                 new.scores.score,
                 new.decisions.alert,
                 new.scores.warming_up,
-                new.amount,
+                new.countable_amount,
                 new.decisions.action,
             ),
             StatusChanges(
                 time=changed.time,
-                amount=changed.amount,
+                amount=changed.countable_amount,
                 score=changed.scores.score,
                 alert=changed.decisions.alert,
                 action=changed.decisions.action,

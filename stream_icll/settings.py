@@ -17,6 +17,7 @@ Sampler = Literal["hard", "none", "under", "over", "both", "smote", "adasyn", "w
 Cost = Literal["class", "balanced", "amount", "none"]
 Loss = Literal["log", "focal"]
 LearnerName = Literal["trees", "logistic", "hoeffding", "forest"]
+LABEL_ROLES = ("id", "label", "time", "outcome", "source")
 
 
 def setting(
@@ -125,6 +126,10 @@ def _describe(bounds: dict[str, float]) -> str:
     return " and ".join(limits)
 
 
+def ignored_prefix(given: str) -> str:
+    return given.removesuffix("*") if given.endswith(("*", ".")) else f"{given}."
+
+
 @dataclass(frozen=True, kw_only=True)
 class Roles(Settings):
     """Which columns of a file, or fields of a message, mean what. Any other column can become a feature."""
@@ -138,19 +143,36 @@ class Roles(Settings):
     )
     label: str | None = setting(None, "Whether it was a fraud.", "COL")
     fraud_value: str | None = setting(None, "The label value that means fraud.", "VALUE")
+    unknown_value: str | None = setting(None, "The label value that means it will never be known.", "VALUE")
     amount: str | None = setting(None, "The money at stake.", "COL")
+    currency: str | None = setting(None, "The amount's currency.", "COL")
+    rates: Path | None = setting(None, "What one unit of each currency is worth in your own.", "FILE")
     id: str | None = setting(None, "What identifies a transaction.", "COL")
     entity: tuple[str, ...] = setting(
         (), "A card, merchant or device to keep a history of; card+zip for two as one.", "COL"
     )
-    ignore: tuple[str, ...] = setting((), "A column that must not become a feature.", "COL")
+    ignore: tuple[str, ...] = setting(
+        (), "A column that must not become a feature; meta* for all that begin so.", "COL"
+    )
     segment: tuple[str, ...] = setting(
         (), "A column whose values are no secret, and may be stored and shown.", "COL"
     )
     alias: tuple[str, ...] = setting((), "Read a column that was renamed under its old name.", "NEW=OLD")
+    label_field: tuple[str, ...] = setting(
+        (),
+        "Your name for a label's id, label, time, outcome or source; label= if all are frauds.",
+        "ROLE=NAME",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for given in self.label_field:
+            role, is_assigned, name = given.partition("=")
+            if role not in LABEL_ROLES or not is_assigned or not (name or role == "label"):
+                raise ValueError(
+                    f"label_field must be written ROLE=NAME, as in id=payment_id, not {given!r};"
+                    f" the roles are {', '.join(LABEL_ROLES)}"
+                )
         for alias in self.alias:
             new, _, old = alias.partition("=")
             if not new or not old:
@@ -158,7 +180,14 @@ class Roles(Settings):
         aliases = self.aliases
         if len(aliases) < len(set(self.alias)):
             raise ValueError("alias gives one new name two old ones; keep one")
-        for new in aliases.keys() & {*aliases.values(), *self.time, self.id, self.amount, *self.entity}:
+        for new in aliases.keys() & {
+            *aliases.values(),
+            *self.time,
+            self.id,
+            self.amount,
+            self.currency,
+            *self.entity,
+        }:
             raise ValueError(
                 f"alias renames {new!r}, which is a name in use; write NEW=OLD, and give roles by OLD"
             )
@@ -172,6 +201,21 @@ class Roles(Settings):
     def aliases(self) -> dict[str, str]:
         """The old names, by the new."""
         return dict(alias.split("=", 1) for alias in self.alias)
+
+    @property
+    def label_fields(self) -> dict[str, str]:
+        """The user's names, by role."""
+        return dict(each.split("=", 1) for each in self.label_field)
+
+    def ignores(self, name: str) -> bool:
+        """By its own name, by that of an object that it is nested in, or by a prefix. A role's column is exempt.
+
+        >>> [Roles(ignore=("source", "tmp*")).ignores(name) for name in ("source.lsn", "sources", "tmp1")]
+        [True, False, True]
+        """
+        if not self.ignore or name in self.entity_columns or name in (self.amount, self.currency):
+            return False
+        return name in self.ignore or name.startswith(tuple(map(ignored_prefix, self.ignore)))
 
     @property
     def id_field(self) -> str:
@@ -200,6 +244,7 @@ class FileSettings(Settings):
         None, "Decimal mark, for numbers that could be read both ways."
     )
     encoding: str = setting("utf-8", "Encoding of text files.", "NAME")
+    sheet: tuple[str, ...] = setting((), "The sheet of a workbook to read.", "NAME")
     keep: tuple[str, ...] = setting((), "Keep a column although it seems to give the label away.", "COL")
 
 
@@ -280,9 +325,11 @@ class AlertSettings(Settings):
         return unused
 
     def check_roles(self, roles: Roles) -> None:
-        """Refuse a policy that needs a column which these roles lack."""
+        """Refuse what needs a column that these roles lack."""
         if self.policy == "cost" and not roles.amount:
             raise UserError("--policy cost weighs each score by its amount; name that column with --amount")
+        if roles.rates and not (roles.currency and roles.amount):
+            raise UserError("--rates converts amounts; name their columns with --amount and --currency")
 
 
 @dataclass(frozen=True, kw_only=True)

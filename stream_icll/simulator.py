@@ -79,7 +79,14 @@ class Simulator:
             }
             ids = pa.array(np.arange(sent, sent + len(day))).cast(pa.string())
             fraud = (day.pattern != LEGITIMATE).astype(np.int8)
-            yield Chunk(ids, START + day.time.round(), pa.table(columns), fraud, np.full(len(day), np.nan))
+            yield Chunk(
+                ids,
+                START + day.time.round(),
+                pa.table(columns),
+                fraud,
+                np.full(len(day), np.nan),
+                sent + np.arange(len(day)),
+            )
             sent += len(day)
 
     def payments(self) -> Iterator[Payments]:

@@ -7,8 +7,8 @@ ROOT = Path(__file__).parent.parent
 
 # From the top down. Each may import those that follow it.
 ORDER = """
-    __main__ __init__ cli producer service web offline estimators processor files kafka state monitor engine decisions
-    rules model icll imbalance features simulator schema settings hashtable hashing serialization
+    __main__ __init__ notebook cli producer service web offline estimators processor files kafka state monitor engine
+    decisions rules model icll imbalance features simulator schema settings hashtable hashing serialization
     columns jit durations errors
 """.split()  # noqa: SIM905
 TRANSPORTS = {"files", "kafka", "web"}

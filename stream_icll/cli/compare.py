@@ -9,7 +9,7 @@ import click
 from stream_icll.cli.backtest import report_option
 from stream_icll.cli.init import chosen, write_config
 from stream_icll.cli.options import Files, command, files_argument, json_option
-from stream_icll.cli.output import check_outputs, notify, print_json, print_table, progress, show
+from stream_icll.cli.output import check_outputs, format_table, notify, print_json, progress, show
 from stream_icll.errors import UserError
 from stream_icll.settings import METHODS, AlertSettings, FileSettings, ModelSettings, Roles, StateSettings
 
@@ -54,12 +54,13 @@ def compare(
     # Imported here, so that --help does not wait for the numerical libraries.
     from stream_icll.offline.backtest import open_backtest
     from stream_icll.offline.compare import Shadow, rank, severity
+    from stream_icll.offline.judging import by_period, cautions, describe_basis, judged_rows
 
     # The methods share one set of labels, so none of them may block.
     watching = replace(alerts, block_above=None, rules=None)
     with open_backtest(files, roles, source, model, watching, StateSettings(), notify) as run:
         history = run.history
-        if not history.frauds or history.frauds == history.rows:
+        if history.frauds == history.rows:
             raise UserError(
                 "Comparing needs both frauds and legitimate rows; check --label and --fraud-value"
             )
@@ -74,11 +75,14 @@ def compare(
                     shadow.follow(played.step, run.processor.detector)
                 bar.update(len(played.time))
 
-    results = {shadow.name: shadow.results(run.results).judged() for shadow in shadows}
+    results = {
+        shadow.name: shadow.results(run.results).judged(labels_cover=history.labels_cover)
+        for shadow in shadows
+    }
     ranking = rank(shadows, results, alerts.review_cost if history.roles.amount else None)
     winner = ranking[0]["method"]
 
-    winning_source = replace(source, label_delay=run.timeline.delay)
+    winning_source = replace(source, label_delay=run.timeline.delay, label_time=history.label_time)
     winning_model = replace(model, **METHODS[winner])
     settings = chosen(history.roles, winning_source, alerts, winning_model)
     write_config(output, f"The winner of stream-icll compare: {winner}.", settings)
@@ -86,12 +90,19 @@ def compare(
     frauds = int(results[winner].fraud.sum())
     legitimate = len(results[winner]) - frauds
     classes = {"frauds": frauds, "legitimate": legitimate, "imbalance": severity(frauds, legitimate)}
+    judged = judged_rows(results[winner], history)
+    warm = results[winner][~results[winner].warming_up]
+    doubts = cautions(warm, by_period(warm))
+    basis = f"{describe_basis(judged)}\n{_describe_classes(classes)}"
+    verdict = [_describe_winner(ranking), *doubts]
     if report:
-        _write_report(report, files, classes, ranking, results, alerts.review_cost)
+        _write_report(report, files, classes, ranking, results, alerts.review_cost, [basis, *verdict])
     if as_json:
-        print_json(classes | {"winner": winner, "ranking": ranking})
+        print_json(classes | {"winner": winner, "ranking": ranking, "judged": judged, "cautions": doubts})
     else:
-        _print_comparison(classes, ranking)
+        table = _ranking_table(ranking)
+        rows = [list(table[0]), *(list(row.values()) for row in table)]
+        click.echo("\n\n".join([basis, format_table(rows), *verdict]))
     notify(f"Wrote {output}; serve the winner with --config {output}")
 
 
@@ -139,14 +150,6 @@ def _ranking_table(ranking: Ranking) -> list[dict[str, str]]:
     ]
 
 
-def _print_comparison(classes: dict[str, Any], ranking: Ranking) -> None:
-    table = _ranking_table(ranking)
-    headings = list(table[0])
-    click.echo(_describe_classes(classes) + "\n")
-    print_table([headings, *(list(row.values()) for row in table)])
-    click.echo("\n" + _describe_winner(ranking))
-
-
 def _write_report(
     path: Path,
     files: Files,
@@ -154,21 +157,22 @@ def _write_report(
     ranking: Ranking,
     results: dict[str, "Results"],
     review_cost: float,
+    notes: list[str],
 ) -> None:
     from stream_icll.web.curves import LabelledScores
-    from stream_icll.web.report import write_report
+    from stream_icll.web.report import render_report, save_report
 
     runs = {}
     for row in ranking:
         result = results[row["method"]]
         runs[row["method"]] = LabelledScores(result.fraud, result.score, result.amount)
-    write_report(
-        path,
+    page = render_report(
         title=", ".join(file.name for file in files),
         metrics={name: show(value) for name, value in classes.items()},
         runs=runs,
         monitor=None,
         review_cost=review_cost,
-        ranking=_ranking_table(ranking),
-        notes=[_describe_classes(classes), _describe_winner(ranking)],
+        tables={"Ranking": _ranking_table(ranking)},
+        notes=notes,
     )
+    save_report(path, page)

@@ -55,7 +55,7 @@ def explain(
 def _told(found: "Explanation") -> str:
     lines = [("Transaction", found.id), ("Time", str(found.time))]
     if found.amount is not None:
-        lines.append(("Amount", f"{found.amount:,.2f}"))
+        lines.append(("Amount", f"{found.amount:,.2f} {found.currency or ''}".rstrip()))
     lines.append(("Decision", f"{found.decision}, {_cause(found)}"))
     lines.append(("Score", f"{found.score:.3g}, from model version {found.model_version}"))
     lines += [("" if at else "Reasons", reason["text"]) for at, reason in enumerate(found.reasons)]

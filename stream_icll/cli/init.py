@@ -1,5 +1,6 @@
 """The `init` command, and the writing of config files."""
 
+import re
 from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -44,10 +45,14 @@ def _as_config_value(setting: Field, value: Any) -> Any:
     return value
 
 
-def write_config(path: Path, title: str, values: dict[str, Any]) -> str:
-    """Write these settings as TOML, each under its help. Returns the text."""
-    comments = {name: SETTINGS[name].metadata["help"] for name in values}
+def write_config(
+    path: Path, title: str, values: dict[str, Any], proposed: dict[str, Any] | None = None
+) -> str:
+    """Write these settings as TOML, each under its help, and the proposed ones as comments. Returns the text."""
+    comments = {name: setting.metadata["help"] for name, setting in SETTINGS.items()}
     text = f"# {title}\n\n{toml(values, comments)}"
+    if proposed:
+        text += "\n" + re.sub(r"(?m)^(?=\w)", "# ", toml(proposed, comments))
     path.write_text(text, "utf-8")
     return text
 
@@ -69,9 +74,14 @@ def init(files: Files, output: Path, force: bool, as_json: bool, roles: Roles, s
         raise UserError(f"{output} exists; add --force to replace it, or name another --output")
     with open_history(files, roles, source, notify=notify) as history:
         delay = label_delay(source, history.span, notify)
-        values = chosen(history.roles, replace(source, label_delay=delay))
+        values = chosen(history.roles, replace(source, label_delay=delay, label_time=history.label_time))
     title = "Settings for stream-icll. Give this file to any command with --config."
-    text = write_config(output, title, values)
+    proposed = (
+        {} if roles.segment or not history.segment_candidates else {"segment": history.segment_candidates}
+    )
+    text = write_config(output, title, values, proposed)
+    if proposed:
+        notify(f"These could be segments, if their values are no secret: {', '.join(proposed['segment'])}")
     if as_json:
         print_json(values)
     else:

@@ -91,12 +91,12 @@ def labels(
 
 def _summary(content: "LabelsFile") -> dict[str, Any]:
     times = content.known[content.known > float("-inf")]
-    frauds = int(content.fraud.sum())
+    frauds = int((content.fraud == 1).sum())
     return {
         "file_id": content.file_id(),
         "labels": len(content.ids),
         "frauds": frauds,
-        "legitimate": len(content.ids) - frauds,
+        "legitimate": int((content.fraud == 0).sum()),
         "set_aside": content.set_aside,
         "first": show_time(times.min().item()) if len(times) else None,
         "last": show_time(times.max().item()) if len(times) else None,

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, fields
 from difflib import get_close_matches
 from functools import wraps
@@ -141,22 +141,25 @@ def _read_config(path: Path) -> dict[str, str | list[str]]:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise UserError(f"Cannot read {path} as TOML: {error}") from None
+    return _as_texts(stored, str(path))
 
+
+def _as_texts(stored: Mapping[str, Any], where: str) -> dict[str, str | list[str]]:
     texts: dict[str, str | list[str]] = {}
     for key, value in stored.items():
         name = key.replace("-", "_")
         if name not in SETTINGS:
-            raise _unknown_setting(name, str(path))
+            raise _unknown_setting(name, where)
         if name == "kafka_option" and isinstance(value, dict):
             value = [f"{option}={text}" for option, text in value.items()]
         if _is_repeatable(SETTINGS[name]):
-            items = value if isinstance(value, list) else [value]
+            items = value if isinstance(value, list | tuple) else [value]
             if any(isinstance(item, dict | list) for item in items):
-                raise UserError(f"{key} in {path} takes a list of texts")
+                raise UserError(f"{key} in {where} takes a list of texts")
             texts[name] = [str(item) for item in items]
         else:
             if isinstance(value, dict | list):
-                raise UserError(f"{key} in {path} takes a single value")
+                raise UserError(f"{key} in {where} takes a single value")
             texts[name] = str(value)
     return texts
 
@@ -235,6 +238,33 @@ def read_again(context: click.Context, group: type[S]) -> S:
     settings = _pop_group(group, again.params)
     _refuse_unused(settings, again)
     return settings
+
+
+def settings_from(
+    given: Mapping[str, Any], config: Path | None, groups: Sequence[type[Settings]]
+) -> list[Any]:
+    """For a caller in Python, who writes values as a config file does. The environment plays no part."""
+    own = {setting.name: setting for group in groups for setting in fields(group)}
+    texts = _as_texts({name: value for name, value in given.items() if value is not None}, "the call")
+    for name in texts.keys() - own.keys():
+        raise UserError(f"{name} has no effect here; leave it out")
+    stored = _read_config(config) if config else {}
+    context = click.Context(click.Command(None))
+    values = {}
+    for name, setting in own.items():
+        source = ParameterSource.COMMANDLINE if name in texts else ParameterSource.DEFAULT_MAP
+        text = texts.get(name, stored.get(name))
+        context.set_parameter_source(name, ParameterSource.DEFAULT if text is None else source)
+        try:
+            values[name] = (
+                setting.default if text is None else option_for(setting).type_cast_value(context, text)
+            )
+        except click.ClickException as error:
+            raise UserError(error.format_message()) from None
+    made = [_pop_group(group, values) for group in groups]
+    for each in made:
+        _refuse_unused(each, context)
+    return made
 
 
 def _pop_group(group: type[S], values: dict[str, Any]) -> S:

@@ -46,13 +46,19 @@ def print_json(result: object) -> None:
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
+    click.echo(format_table(rows))
+
+
+def format_table(rows: Sequence[Sequence[object]]) -> str:
     """The first column to the left, and the others to the right."""
     cells = [list(map(show, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = []
     for first, *rest in cells:
         aligned = [first.ljust(widths[0])]
         aligned += [cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)]
-        click.echo("  ".join(aligned).rstrip())
+        lines.append("  ".join(aligned).rstrip())
+    return "\n".join(lines)
 
 
 def toml(values: Mapping[str, Any], comments: Mapping[str, str]) -> str:

@@ -83,6 +83,7 @@ def forget(subjects: tuple[str, ...], as_json: bool, state: StateSettings) -> No
     import numpy as np
     import pyarrow as pa
 
+    from stream_icll.schema.cells import fold
     from stream_icll.schema.encoder import Encoder
     from stream_icll.settings import Roles
     from stream_icll.state.erasure import Erasure
@@ -105,6 +106,11 @@ def forget(subjects: tuple[str, ...], as_json: bool, state: StateSettings) -> No
                 raise UserError(f"Write --entity COL=VALUE, with one of this state's entities: {known}")
         names = {subject.partition("=")[0] for subject in subjects}
         composites = [at for at, name in enumerate(entities) if "+" in name and names & {*name.split("+")}]
+        # Before its column became an entity, it may have been stored as a category.
+        hashes += [
+            encoder.hash(name, [fold(value)]).item()
+            for name, _, value in (each.partition("=") for each in subjects)
+        ]
         erasure = Erasure(storage, np.array(hashes, np.uint64), composites)
         erasure.run()
     if as_json:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from copy import copy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from stream_icll.decisions.blocking import Blocker
 from stream_icll.decisions.policy import Policy
 from stream_icll.decisions.reasons import CellLookup
 from stream_icll.engine.clock import Clock, Witness
+from stream_icll.engine.exchange import Exchange
 from stream_icll.engine.explaining import AlertReasons, Notes
 from stream_icll.engine.journal_entry import InputSample, JournalEntry
 from stream_icll.engine.labelling import Labeller, Silence
@@ -20,7 +21,8 @@ from stream_icll.engine.transaction_store import TransactionStore
 from stream_icll.features.admission import has_stopped
 from stream_icll.features.featurizer import Featurizer
 from stream_icll.hashing import draws
-from stream_icll.hashtable import locate
+from stream_icll.hashtable import NO_ROW, locate
+from stream_icll.icll.layers import Classifiers
 from stream_icll.model.model import Model
 from stream_icll.model.selection import last_is_open
 from stream_icll.rules.book import RuleBook
@@ -57,7 +59,12 @@ class Detector:
     """All that decides a score. It knows nothing of where its batches come from, or of how it is stored."""
 
     def __init__(
-        self, encoder: Encoder, settings: ModelSettings, alerts: AlertSettings, store: TransactionStore
+        self,
+        encoder: Encoder,
+        settings: ModelSettings,
+        alerts: AlertSettings,
+        store: TransactionStore,
+        classifiers: Classifiers = (None, None),
     ) -> None:
         self.settings = settings
         self.store = store
@@ -67,7 +74,8 @@ class Detector:
         self.featurizer = Featurizer(
             encoder.roles.entity if settings.histories else (), encoder.roles.amount, settings.max_entities
         )
-        self.model = Model(settings)
+        self.exchange = Exchange(has_currency=bool(encoder.roles.currency))
+        self.model = Model(settings, classifiers)
         self._reasons = AlertReasons(self.model, self.featurizer, encoder.roles.segment)
         self.policy = Policy(alerts, Blocker(alerts, encoder, settings.seed))
         self.rules = RuleBook()
@@ -136,6 +144,8 @@ class Detector:
 
         # 1. Set the redelivered rows aside.
         stored = self.store.find(batch.key, self.expiry)
+        if batch.is_update.any():
+            batch = _with_updates_as_repeats(batch, stored, counts)
         new_rows = _new_rows(batch, stored, counts)
         new = batch if len(new_rows) == len(batch) else batch[new_rows]
         if unlisted := self.featurizer.unlisted(new.numbers, new.categories, self.model.rows):
@@ -161,17 +171,19 @@ class Detector:
         earlier_labels, later_labels = applied.for_model().split(len(new))
 
         # 4. Compute the features.
+        amount, money = self.exchange.convert(new.amount, new.currency)
+        respelled = self.featurizer.respell(new)
         categories = self.featurizer.category_keys(new)
         features = self.featurizer.featurize(
-            new, categories, active_time, applied.for_histories(), applied.for_categories()
+            new, categories, active_time, amount, applied.for_histories(), applied.for_categories()
         )
 
         # 5. Score, knowing the labels that came before the whole batch.
         self.model.learn_before(earlier_labels, time, applied.until)
-        scores = self.model.assess(features, new.amount)
+        scores = self.model.assess(features, amount)
 
         # 6. Decide: allow, review or block; and say why.
-        decisions = self.policy.decide(new.key, scores, new.amount)
+        decisions = self.policy.decide(new.key, scores, amount)
         rule_hits = np.full(len(new), None)
         if self.rules.rules and len(new):
             rulings, rule_hits = self.rules.apply(self._facts(column, new_rows, features, scores.score))
@@ -184,7 +196,8 @@ class Detector:
             digest=new.digest,
             time=time,
             active_time=active_time,
-            amount=new.amount,
+            amount=amount,
+            money=money,
             entities=new.entities,
             deviation=self.featurizer.deviation(features),
             scores=scores,
@@ -209,8 +222,14 @@ class Detector:
         counts["labels_unknown"] += self.store.prune(self.expiry, self.clock.now)
 
         inputs = self._sample_inputs(scored, features)
-        tally = tally_hits(rule_hits, new.amount, action == Action.BLOCK.value) if self.rules.rules else {}
-        entry = JournalEntry(copy(self.clock), scored, categories, examples, inputs, applied, strays, tally)
+        tally = (
+            tally_hits(rule_hits, scored.countable_amount, action == Action.BLOCK.value)
+            if self.rules.rules
+            else {}
+        )
+        entry = JournalEntry(
+            copy(self.clock), scored, categories, respelled, examples, inputs, applied, strays, tally
+        )
         answers = scored if new is batch else _answers(batch, stored, scored)
         notes = self._reasons.by_row(answers, scored, details, self.store, cell) if cell else Notes()
         return Step(answers, new_rows, features, rule_hits, notes, entry, counts)
@@ -227,6 +246,8 @@ class Detector:
             if entry.clock.turns != self.clock.turns:
                 self.model.rewind(entry.clock.now)
             self.clock = copy(entry.clock)
+        self.exchange.record(scored.amount, scored.money)
+        self.featurizer.categories.merge(entry.respelled)
         self.featurizer.remember(
             scored.entities,
             entry.categories,
@@ -276,6 +297,7 @@ class Detector:
     def state(self) -> StateDict:
         return {
             "clock": asdict(self.clock),
+            "exchange": self.exchange.state(),
             "featurizer": self.featurizer.state(),
             "model": self.model.state(),
             "policy": self.policy.state(),
@@ -284,10 +306,24 @@ class Detector:
     def restore(self, state: StateDict) -> None:
         """The featurizer must have been given the state's list of features."""
         self.clock = Clock(**state["clock"])
+        self.exchange.restore(state["exchange"])
         self.featurizer.restore(state["featurizer"])
         self.model.restore(state["model"], self.featurizer.features)
         self.policy.restore(state["policy"])
         self.policy.tune(self.model.curve)  # there is one if the layers had to be relearned
+
+
+def _with_updates_as_repeats(
+    batch: Transactions, stored: ScoredTransactions, counts: Counter[str]
+) -> Transactions:
+    """An update to a payment that is stored, or earlier in the batch, takes its digest."""
+    first = len(batch) - 1 - locate(batch.key, batch.key[::-1])
+    at = locate(batch.key, stored.key)
+    known = batch.digest[first]
+    known[at != NO_ROW] = stored.digest[at[at != NO_ROW]]
+    is_known = batch.is_update & ((at != NO_ROW) | (first < np.arange(len(batch))))
+    counts["updates"] += int(np.count_nonzero(is_known))
+    return replace(batch, digest=np.where(is_known, known, batch.digest))
 
 
 def _new_rows(batch: Transactions, stored: ScoredTransactions, counts: Counter[str]) -> np.ndarray:

@@ -54,7 +54,7 @@ class AppliedLabels:
         transactions = self.changes.transactions
         return EntityLabels(
             first_row=self.changes.first_row,
-            fraud=self._change_in(Status.FRAUD),
+            fraud=self.change_in(Status.FRAUD),
             clean=transactions.outcomes.is_clean.view(np.int8) - self.changes.previous.is_clean,
             time=transactions.active_time,
             amount=transactions.amount,
@@ -63,12 +63,12 @@ class AppliedLabels:
         )
 
     def for_categories(self) -> CategoryLabels:
-        fraud = self._change_in(Status.FRAUD)
+        fraud = self.change_in(Status.FRAUD)
         changed = fraud.nonzero()[0]
         time = self.changes.transactions.active_time[changed]
         return CategoryLabels(self.changes.first_row[changed], fraud[changed], time, self.fraud_categories)
 
-    def _change_in(self, status: Status) -> np.ndarray:
+    def change_in(self, status: Status) -> np.ndarray:
         """+1 where a transaction came to have this status, and -1 where it ceased to."""
         return (self.changes.status == status.value).view(np.int8) - (
             self.changes.previous.status == status.value
@@ -93,6 +93,7 @@ class JournalEntry:
     clock: Clock
     transactions: ScoredTransactions  # the new ones
     categories: np.ndarray  # of those
+    respelled: np.ndarray  # pairs of keys: categories that were merged into their folded spellings
     examples: Examples  # those of them that the window sampled
     inputs: InputSample
     labels: AppliedLabels

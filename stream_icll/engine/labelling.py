@@ -75,7 +75,7 @@ class Labeller:
         details = self._store.details(frauds) if len(frauds) else Details.empty()
         is_knowable = frauds.decisions.published_action != Action.BLOCK
         change = np.where(frauds.outcomes.status == Status.FRAUD, 1, -1) * is_knowable
-        rule_frauds = tally_frauds(details.rules, frauds.amount, change)
+        rule_frauds = tally_frauds(details.rules, frauds.countable_amount, change)
         return AppliedLabels(
             changes, frauds.as_examples(details.features), details.categories, until, rule_frauds
         )

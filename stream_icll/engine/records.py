@@ -10,6 +10,7 @@ from stream_icll.decisions.policy import Decisions
 from stream_icll.model.examples import Examples, Scores, StatusUpdates
 from stream_icll.schema.actions import first_status
 from stream_icll.schema.labels import NO_FILE, Labels, Source, Status, feed_of
+from stream_icll.schema.money import Money
 
 
 @dataclass
@@ -51,11 +52,17 @@ class ScoredTransactions(Columns):
     time: np.ndarray = column(np.float64)
     active_time: np.ndarray = column(np.float64)  # on a clock that stands still while the stream pauses
     amount: np.ndarray = column(np.float64)  # 1 for every row of a stream that has no amount column
+    money: Money = column(Money)
     entities: np.ndarray = column(np.uint64, matrix=True)
     deviation: np.ndarray = column(np.float32)  # of its amount, for the entity to which it is most unusual
     scores: Scores = column(Scores)
     decisions: Decisions = column(Decisions)
     outcomes: Outcomes = column(Outcomes)
+
+    @property
+    def countable_amount(self) -> np.ndarray:
+        """For totals of money, which leave out refunds and currencies that have no rate."""
+        return np.where(self.money.is_converted & (self.amount > 0), self.amount, 0.0)
 
     def as_examples(self, features: np.ndarray) -> Examples:
         outcomes = self.outcomes

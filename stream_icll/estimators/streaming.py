@@ -1,32 +1,17 @@
 """The service's model as a river classifier."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from river import base
 
-from stream_icll.estimators.rows import RowFeaturizer
-from stream_icll.hashing import scramble
-from stream_icll.model.examples import Examples, Feedback, StatusUpdates
-from stream_icll.model.model import Model
-from stream_icll.schema.dicts import Cells, DictReader
-from stream_icll.settings import Cost, LearnerName, Loss, ModelSettings, Sampler
+from stream_icll.estimators.examples import ExampleStream
+from stream_icll.estimators.payments import PaymentStream
+from stream_icll.settings import Cost, LearnerName, Loss, ModelSettings, Roles, Sampler
 
 if TYPE_CHECKING:
     import pandas as pd
-
-MOST_HELD = 2_048  # rows, which are learned together because a call costs as much as hundreds of them
-SURPRISING = 0.3  # a label this far from its score is learned before the next prediction
-
-
-@dataclass(slots=True)
-class _Prediction:
-    """The latest, since its row is usually the next to be learned."""
-
-    x: dict[Any, Any]
-    cells: Cells
-    score: float
 
 
 class StreamingICLL(base.Classifier):
@@ -40,6 +25,9 @@ class StreamingICLL(base.Classifier):
     ----------
     model_l1, model_l2
         Any river classifier, or a learner's name. The default is boosted trees.
+    time, entities, amount
+        Keys of the rows, which make them payments: each gets the features of its entities' histories. A payment joins
+        those when it is first predicted or learned, so give them in time order. The other two need `time`.
     sampler, cost, loss, fraud_share, class_weight, window, layers, seed
         As the command line's settings of the same names.
 
@@ -58,6 +46,9 @@ class StreamingICLL(base.Classifier):
         model_l1: base.Classifier | LearnerName | None = None,
         model_l2: base.Classifier | LearnerName | None = None,
         *,
+        time: str | None = None,
+        entities: Sequence[str] = (),
+        amount: str | None = None,
         sampler: Sampler = ModelSettings.sampler,
         cost: Cost = ModelSettings.cost,
         loss: Loss = ModelSettings.loss,
@@ -69,6 +60,9 @@ class StreamingICLL(base.Classifier):
     ) -> None:
         self.model_l1 = model_l1
         self.model_l2 = model_l2
+        self.time = time
+        self.entities = entities
+        self.amount = amount
         self.sampler = sampler
         self.cost = cost
         self.loss = loss
@@ -86,48 +80,38 @@ class StreamingICLL(base.Classifier):
             window=window,
             layers=layers,
             seed=int(np.random.default_rng().integers(2**31)) if seed is None else seed,
-            maturity=0.0,
         )
-        self._model = Model(settings, (model_l1, model_l2))
-        self._model.window.reporting.heard[:] = np.inf  # every row comes with its label
-        self._reader = DictReader()
-        self._features = RowFeaturizer(self._reader, settings.max_entities)
-        self._held: list[Cells] = []
-        self._labels: list[bool] = []
-        self._urgent = False
-        self._predicted: _Prediction | None = None
+        self._stream: ExampleStream | PaymentStream
+        if time:
+            roles = Roles(
+                time=(time,),
+                amount=amount,
+                entity=(entities,) if isinstance(entities, str) else tuple(entities),
+            )
+            self._stream = PaymentStream(roles, settings, (model_l1, model_l2))
+        elif entities or amount:
+            raise ValueError(
+                "entities and amount need a time; give the key that holds it, as in time='paid_at'"
+            )
+        else:
+            self._stream = ExampleStream(settings, (model_l1, model_l2))
 
     @property
     def warming_up(self) -> bool:
         """Whether it has seen too few of the rare class for its probabilities to mean much."""
-        self._teach()
-        return self._model.warming_up
+        return self._stream.warming_up
 
     def predict_proba_one(self, x: dict[Any, Any]) -> dict[Any, float]:  # type: ignore[override]
-        if self._urgent:
-            self._teach()
-        cells = self._reader.read_one(x)
-        score = float(self._model.score(self._features.peek(cells), 1.0)[0])
-        self._predicted = _Prediction(dict(x), cells, score)
+        score = self._stream.score_one(x)
         return {False: 1 - score, True: score}
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        fraud = _is_rare(y)
-        predicted = self._predicted
-        self._predicted = None
-        has_new_keys = self._reader.admit(x.keys())
-        if predicted and not has_new_keys and predicted.x == x:
-            self._urgent |= abs(fraud - predicted.score) > SURPRISING
-            self._hold(predicted.cells, [fraud])
-        else:
-            self._urgent = True  # without a score, it may be a surprise
-            self._hold(self._reader.read_one(x), [fraud])
+        self._stream.learn_one(x, _is_rare(y))
 
     def predict_proba_many(self, X: "pd.DataFrame") -> "pd.DataFrame":
         import pandas as pd
 
-        self._teach()
-        score = self._model.score(self._features.peek(self._reader.read_many(X)), np.ones(len(X)))[0]
+        score = self._stream.score_many(X)
         return pd.DataFrame({False: 1 - score, True: score}, index=X.index)
 
     def predict_many(self, X: "pd.DataFrame") -> "pd.Series":
@@ -137,41 +121,7 @@ class StreamingICLL(base.Classifier):
         frauds = list(map(_is_rare, y.tolist()))
         if len(frauds) != len(X):
             raise ValueError(f"X has {len(X)} rows and y has {len(frauds)}")
-        self._reader.admit(set(X.columns))
-        cells = self._reader.read_many(X)
-        start = 0
-        while start < len(frauds):
-            end = start + MOST_HELD - len(self._labels)
-            self._hold(cells[start:end], frauds[start:end])
-            start = end
-        self._urgent = True
-
-    def _hold(self, cells: Cells, frauds: list[bool]) -> None:
-        """Easy rows are learned in bulk. Any that could change a prediction are learned before the next one."""
-        self._held.append(cells)
-        self._labels += frauds
-        if len(self._labels) >= MOST_HELD:
-            self._teach()
-
-    def _teach(self) -> None:
-        """Run the held rows through the model as transactions, a second apart, that are labelled at once."""
-        held = self._held
-        fraud = np.array(self._labels, bool)
-        self._held = []
-        self._labels = []
-        self._urgent = False
-        if not held:
-            return
-        model = self._model
-        time = np.arange(model.rows, model.rows + len(fraud), dtype=float)
-        key = scramble(time.astype(np.uint64), 1)
-        amount = np.ones(len(time))
-        features = self._features.take(held, fraud, time)
-        scores = model.assess(features, amount)
-        examples = Examples.unsampled(key, time, amount, scores, features, fraud.astype(np.int8), time)
-        feedback = Feedback(StatusUpdates.empty(), examples[fraud])
-        model.learn_after(feedback, len(examples), model.window.sample(examples[~fraud]), time[-1] + 1)
-        model.refresh(self._features.featurizer.features, wait=True, background=False)
+        self._stream.learn_many(X, frauds)
 
 
 def _is_rare(y: Any) -> bool:

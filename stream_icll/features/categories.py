@@ -16,6 +16,7 @@ DECAY_TIME = 180 * DAY  # long, since a rare category needs months to show a fra
 PRIOR = 10.0  # transactions that a category needs for its own fraud rate to count half
 NEVER_SEEN = log(1e-9)  # a log share under that of any category that has been seen
 TRAFFIC = np.ones(1, np.uint64)  # the key under which all transactions are counted
+NO_PAIRS = np.empty((0, 2), np.uint64)
 
 _BLANK = {"last_seen": -inf, "count": 0.0, "frauds": 0.0}
 LAST_SEEN, COUNT, FRAUDS = range(len(_BLANK))
@@ -116,6 +117,25 @@ class Categories:
             _advance(self.table.values, everything, rows, time, labelled, features)
             self.table.evict(self.limit)
         return features
+
+    def learned_under(self, written: np.ndarray, folded: np.ndarray) -> np.ndarray:
+        """Pairs of these keys whose first has counts, as it does in a state from before spellings were folded."""
+        rows = self.table.find(written)
+        at = np.flatnonzero((rows != NO_ROW) & (written != folded))
+        at = at[self.table.values[rows[at], COUNT:].any(axis=1)]
+        return np.unique(np.column_stack([written[at], folded[at]]), axis=0) if len(at) else NO_PAIRS
+
+    def merge(self, pairs: np.ndarray) -> None:
+        """Move the counts of each pair's first key to its second."""
+        if not len(pairs):
+            return
+        for source, target in self.table.add(pairs).tolist():
+            both = self.table.values[[source, target]]
+            latest = both[:, LAST_SEEN].max()
+            if latest > -inf:
+                decay = np.exp((both[:, LAST_SEEN] - latest) / DECAY_TIME)
+                self.table.values[target] = [latest, *(decay @ both[:, COUNT:])]
+                self.table.values[source, COUNT:] = 0
 
     def peek(self, keys: np.ndarray, columns: np.ndarray, features: np.ndarray, at: np.ndarray) -> None:
         """Encode these columns of a row, or of rows, into these of its features, and remember nothing."""

@@ -52,6 +52,7 @@ class Featurizer:
         self.categories = Categories(2 * limit)
         self.features: list[Feature] = []
         self._entity_names = entities
+        self._amount = amount
         # A state may list any pair, whichever a new one would.
         self._pairs = {
             f"{entities[first]} and {entities[second]}": (first, second)
@@ -118,18 +119,33 @@ class Featurizer:
                 keys[:, j] = batch.categories.get(subject, 0)
         return keys
 
+    def respell(self, batch: Transactions) -> np.ndarray:
+        """Carry over what was learned of a batch's categories as they are written. Returns the pairs of keys."""
+        names = [name for name in batch.spellings if name in batch.categories]
+        if not names:
+            return categories.NO_PAIRS
+        written = np.concatenate([batch.spellings[name] for name in names])
+        folded = np.concatenate([batch.categories[name] for name in names])
+        pairs = self.categories.learned_under(written[folded != 0], folded[folded != 0])
+        self.categories.merge(pairs)
+        return pairs
+
     def featurize(
         self,
         batch: Transactions,
         keys: np.ndarray,
         time: np.ndarray,
+        amount: np.ndarray,
         entity_labels: EntityLabels,
         category_labels: CategoryLabels,
     ) -> np.ndarray:
-        """A batch's features. It is remembered, with the labels between its rows; by `time`, memory decays."""
+        """A batch's features. It is remembered, with the labels between its rows.
+
+        By `time`, memory decays; and `amount` is on one scale for all currencies.
+        """
         features = self.encode_categories(keys, time, category_labels)
         for at, block in self.entities.advance(
-            batch.entities, batch.mirrors, keys, time, batch.amount, entity_labels
+            batch.entities, batch.mirrors, keys, time, amount, entity_labels
         ):
             _scatter(features, at, block)
         if self._cents:
@@ -138,7 +154,7 @@ class Featurizer:
         features[:, self._position[WEEKDAY]] = (batch.time // DAY + THURSDAY) % 7
         for name, values in batch.numbers.items():
             if name in self.number_at:
-                features[:, self.number_at[name]] = values
+                features[:, self.number_at[name]] = amount if name == self._amount else values
         return features
 
     def encode_categories(self, keys: np.ndarray, time: np.ndarray, labels: CategoryLabels) -> np.ndarray:

@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from stream_icll.errors import UserError
 from stream_icll.files.rejects import Reject, quoted
-from stream_icll.schema.cells import spell_column
+from stream_icll.schema.cells import MISSING, spell_column
 from stream_icll.schema.numbers import is_numeric, plain_numbers
 
 MAX_FILE_COLUMNS = 2_000  # twice what the detector uses, which leaves room for ignored ones
+BLOCK_CELLS = 300_000  # about as many as in a piece of CSV, so that memory does not depend on the format
 HEAD_ROWS = 100  # the header is looked for among these
+DESCRIBED = 1.5  # descriptions are at least this many times as long as names
 _INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
@@ -27,6 +29,8 @@ class FileBlock:
     columns: dict[str, pa.Array]
     lines: np.ndarray
     rejects: list[Reject] = field(default_factory=list)
+    # Of change events: when each updated its row, in seconds; NaN for a new row, and infinite if it does not say.
+    updated_at: np.ndarray | None = None
     _text: dict[str, pa.Array] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -40,6 +44,10 @@ class FileBlock:
         if name not in self._text:
             self._text[name] = spell_column(self.column(name))
         return self._text[name]
+
+    def replace(self, name: str, text: pa.Array) -> None:
+        self.columns[name] = text
+        self._text[name] = text
 
     def value(self, name: str) -> pa.Array:
         """Spelled text, unless the format has typed the column itself."""
@@ -66,11 +74,13 @@ class FileBlock:
         if rows.all():
             return self
         columns = {name: column.filter(rows) for name, column in self.columns.items()}
-        return FileBlock(self.file, columns, self.lines[rows], self.rejects)
+        updated_at = None if self.updated_at is None else self.updated_at[rows]
+        return FileBlock(self.file, columns, self.lines[rows], self.rejects, updated_at)
 
     def head(self, rows: int) -> "FileBlock":
         columns = {name: column[:rows] for name, column in self.columns.items()}
-        return FileBlock(self.file, columns, self.lines[:rows])
+        updated_at = None if self.updated_at is None else self.updated_at[:rows]
+        return FileBlock(self.file, columns, self.lines[:rows], updated_at=updated_at)
 
     def without_empty_rows(self) -> "FileBlock":
         filled = np.zeros(len(self), bool)
@@ -81,14 +91,23 @@ class FileBlock:
         return self.keep(filled)
 
 
-def find_header(rows: Sequence[Sequence[str]]) -> int:
-    """Titles are narrower than the table, and the header is wordier than the rows under it."""
+def find_header(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
+    """The row of names, and the last row before the data.
+
+    Titles are narrower than the table, and the header is wordier than the rows under it. It may have a row of
+    descriptions above or below it.
+    """
     filled = [[cell.strip(" '") for cell in row if cell.strip()] for row in rows]
+    words = [sum(cell[:1].isalpha() and cell not in MISSING for cell in row) for row in filled]
     first_full = max(range(len(rows)), key=lambda row: len(filled[row]))
-    return max(
-        range(first_full + 1),
-        key=lambda row: (sum(cell[:1].isalpha() for cell in filled[row]), row == first_full),
-    )
+    at = max(range(first_full + 1), key=lambda row: (words[row], row == first_full))
+    below = at + 1
+    if below + 1 < len(rows):
+        has_two = words[below] == len(set(filled[below])) == len(filled[at]) > max(words[below + 1 :])
+        lengths = {row: len("".join(filled[row])) for row in (at, below)}
+        if has_two and max(lengths.values()) > DESCRIBED * min(lengths.values()):
+            return min(lengths, key=lengths.__getitem__), below
+    return at, at
 
 
 def column_names(file: str, header: Sequence[str]) -> dict[str, int]:

@@ -36,10 +36,10 @@ class DelimitedFile:
         for row in reader:
             rows.append(row)
             last_lines.append(reader.line_num)
-        at = find_header(rows)
+        at, last = find_header(rows)
         self.names = column_names(file, rows[at])
-        self.width = _width(rows[at], [row for row in rows[at + 1 :] if row])
-        self.line = last_lines[at]  # the last one read
+        self.width = _width(rows[at], [row for row in rows[last + 1 :] if row])
+        self.line = last_lines[last]  # the last one read
         self.piece = piece[sum(map(len, head[: self.line])) :]
         self.unread = ""  # lines past the piece that were fetched in search of a closing quote
 

@@ -6,9 +6,8 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from shutil import copyfileobj
 from tempfile import TemporaryDirectory
@@ -18,31 +17,56 @@ import numpy as np
 import pyarrow as pa
 
 from stream_icll.errors import UserError
-from stream_icll.files.blocks import HEAD_ROWS, FileBlock, check_width, column_names, find_header
+from stream_icll.files.blocks import BLOCK_CELLS, FileBlock, check_width, column_names
 from stream_icll.files.delimited import DelimitedFile
 from stream_icll.files.rejects import Notify, Reject, quoted
 from stream_icll.files.text import not_text, open_text, read_piece
+from stream_icll.files.workbook import read_workbook
 from stream_icll.schema.cells import flatten, follow_aliases, to_column
+from stream_icll.schema.envelopes import Change, Row, may_be_wrapped, unwrap
 
-BLOCK_CELLS = 300_000  # about as many as in a piece of CSV, so that memory does not depend on the format
 MAX_EXPANSION = 200  # transactions compress about tenfold
 SMALL_ARCHIVE = 10 << 20  # unpacked; harmless however well it compresses
 MAX_WORKBOOK = 500 << 20  # unpacked; a sheet cannot be streamed
 _DATA_SUFFIXES = {".csv", ".tsv", ".psv", ".gz", ".parquet", ".jsonl", ".ndjson", ".xlsx"}
 
 
-def read_blocks(
-    paths: Sequence[Path], encoding: str, aliases: Mapping[str, str], notify: Notify
-) -> Iterator[FileBlock]:
-    for path in paths:
-        for block in _read(str(path), path, encoding, notify):
-            follow_aliases(block.columns, aliases)
-            yield block.without_empty_rows()
+@dataclass(frozen=True)
+class Frame:
+    """A table in memory, which is read as a Parquet file would be."""
+
+    name: str
+    table: pa.Table
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source = Path | Frame
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Some sources, and what has to be said to read them. They can be read any number of times."""
+
+    sources: Sequence[Source]
+    encoding: str = "utf-8"
+    sheets: Sequence[str] = ()
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    def blocks(self, notify: Notify = lambda _: None) -> Iterator[FileBlock]:
+        for source in self.sources:
+            for block in (
+                _frame(source) if isinstance(source, Frame) else _read(str(source), source, self, notify)
+            ):
+                follow_aliases(block.columns, self.aliases)
+                yield block if isinstance(source, Frame) else block.without_empty_rows()
 
 
 def _read(
-    file: str, path: Path, encoding: str, notify: Notify, *, packed: bool = False
+    file: str, path: Path, reading: Reading, notify: Notify, *, packed: bool = False
 ) -> Iterator[FileBlock]:
+    encoding = reading.encoding
     try:
         if path.exists() and not path.is_file():
             raise UserError(f"{file} is a directory or a pipe; name the files to read")
@@ -53,16 +77,16 @@ def _read(
         elif magic == b"\xd0\xcf\x11\xe0":
             raise UserError(f"{file} is an old or password-protected workbook; save it as xlsx or CSV")
         elif magic in (b"PK\x03\x04", b"PK\x05\x06"):
-            yield from _zip(file, path, encoding, notify, packed=packed)
+            yield from _zip(file, path, reading, notify, packed=packed)
         else:
             with open_text(file, path, encoding, gzipped=magic[:2] == b"\x1f\x8b") as text:
-                yield from _text(file, text, encoding)
+                yield from _text(file, text, encoding, notify)
     except (OSError, EOFError, zlib.error, zipfile.BadZipFile, csv.Error, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or f"{str(error).strip()}; is it complete and undamaged?"
         raise UserError(f"Cannot read {file}: {cause}") from None
 
 
-def _text(file: str, stream: TextIO, encoding: str) -> Iterator[FileBlock]:
+def _text(file: str, stream: TextIO, encoding: str, notify: Notify) -> Iterator[FileBlock]:
     piece = read_piece(file, stream)
     start = piece[:1000].lstrip()
     if not piece.strip():
@@ -72,30 +96,53 @@ def _text(file: str, stream: TextIO, encoding: str) -> Iterator[FileBlock]:
     if start[:1] == "[" and start[1:].lstrip()[:1] == "{":
         raise UserError(f"{file} is one JSON array; write one object per line, as jq -c '.[]' does")
     is_json = start[:1] == "{" or re.match(r'.*\n\{"', start)
-    yield from _json_lines(file, piece, stream) if is_json else DelimitedFile(file, piece, stream)
+    yield from _json_lines(file, piece, stream, notify) if is_json else DelimitedFile(file, piece, stream)
 
 
-def _json_lines(file: str, piece: str, stream: TextIO) -> Iterator[FileBlock]:
+def _json_lines(file: str, piece: str, stream: TextIO, notify: Notify) -> Iterator[FileBlock]:
     line = 0
+    deletes = 0
     while piece:
         records = []
         lines = []
+        updated_at = []
         rejects = []
         for text in io.StringIO(piece):
             line += 1
+            if not text.strip():
+                continue
             try:
-                if text.strip():
-                    records.append(flatten(json.loads(text)))
-                    lines.append(line)
-            except (ValueError, AttributeError, RecursionError):
+                row = _json_row(text)
+                if row.change is Change.DELETE:
+                    deletes += 1
+                    continue
+                records.append(flatten(row.fields))
+                lines.append(line)
+                updated_at.append(_updated_at(row))
+            except (ValueError, TypeError, AttributeError, RecursionError):
                 rejects.append(Reject(file, line, "not one whole JSON object; write one per line"))
         keys = list({key: None for record in records for key in record})
         columns = {
             name: to_column([record.get(keys[at]) for record in records])
             for name, at in column_names(file, keys).items()
         }
-        yield FileBlock(file, columns, np.array(lines, np.int64), rejects)
+        yield FileBlock(file, columns, np.array(lines, np.int64), rejects, np.array(updated_at))
         piece = read_piece(file, stream)
+    if deletes:
+        notify(f"Passed over {deletes:,} delete events and tombstones in {file}")
+
+
+def _json_row(text: str) -> Row:
+    fields = json.loads(text)
+    if fields is None:
+        return Row({}, Change.DELETE)
+    return unwrap(fields) if may_be_wrapped(fields) else Row(fields)
+
+
+def _updated_at(row: Row) -> float:
+    if row.change is Change.NEW:
+        return np.nan
+    return row.changed_at / 1000 if type(row.changed_at) is int else np.inf
 
 
 def _parquet(file: str, path: Path) -> Iterator[FileBlock]:
@@ -104,15 +151,23 @@ def _parquet(file: str, path: Path) -> Iterator[FileBlock]:
     with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as source:
         width = source.metadata.num_columns
         check_width(file, width)
-        row = 1
-        for batch in source.iter_batches(BLOCK_CELLS // max(width, 1), use_threads=False):
-            table = pa.table(batch)
-            while any(pa.types.is_struct(kind) for kind in table.schema.types):
-                table = table.flatten()
-            names = column_names(file, table.column_names)
-            columns = {name: _decoded(table[at].combine_chunks()) for name, at in names.items()}
-            yield FileBlock(file, columns, row + np.arange(len(table)))
-            row += len(table)
+        yield from _batches(file, source.iter_batches(BLOCK_CELLS // max(width, 1), use_threads=False))
+
+
+def _frame(frame: Frame) -> Iterator[FileBlock]:
+    return _batches(frame.name, frame.table.to_batches(BLOCK_CELLS // max(frame.table.num_columns, 1)))
+
+
+def _batches(file: str, batches: Iterable[pa.RecordBatch]) -> Iterator[FileBlock]:
+    row = 1
+    for batch in batches:
+        table = pa.table(batch)
+        while any(pa.types.is_struct(kind) for kind in table.schema.types):
+            table = table.flatten()
+        names = column_names(file, table.column_names)
+        columns = {name: _decoded(table[at].combine_chunks()) for name, at in names.items()}
+        yield FileBlock(file, columns, row + np.arange(len(table)))
+        row += len(table)
 
 
 def _decoded(column: pa.Array) -> pa.Array:
@@ -120,7 +175,7 @@ def _decoded(column: pa.Array) -> pa.Array:
     return column.cast(pa.string()) if column.type in (pa.large_string(), pa.string_view()) else column
 
 
-def _zip(file: str, path: Path, encoding: str, notify: Notify, *, packed: bool) -> Iterator[FileBlock]:
+def _zip(file: str, path: Path, reading: Reading, notify: Notify, *, packed: bool) -> Iterator[FileBlock]:
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
         if size > max(MAX_EXPANSION * path.stat().st_size, SMALL_ARCHIVE):
@@ -128,7 +183,7 @@ def _zip(file: str, path: Path, encoding: str, notify: Notify, *, packed: bool) 
         if "xl/workbook.xml" in archive.namelist():
             if size > MAX_WORKBOOK:
                 raise UserError(f"{file} unpacks to over {MAX_WORKBOOK >> 20} MB; save it as CSV")
-            yield from _workbook(file, path, notify)
+            yield from read_workbook(file, path, reading.sheets, notify)
             return
         if packed:
             raise UserError(f"{file} is an archive in an archive; unpack it")
@@ -140,7 +195,7 @@ def _zip(file: str, path: Path, encoding: str, notify: Notify, *, packed: bool) 
                         copyfileobj(source, target)
                 except RuntimeError:
                     raise UserError(f"{file} is encrypted or unusually compressed; unpack it") from None
-                yield from _read(f"{file}/{name}", unpacked, encoding, notify, packed=True)
+                yield from _read(f"{file}/{name}", unpacked, reading, notify, packed=True)
 
 
 def _members(file: str, archive: zipfile.ZipFile, notify: Notify) -> list[str]:
@@ -151,30 +206,3 @@ def _members(file: str, archive: zipfile.ZipFile, notify: Notify) -> list[str]:
         if name not in data:
             notify(f"Skipped {quoted(name)} in {file}")
     return data
-
-
-def _workbook(file: str, path: Path, notify: Notify) -> Iterator[FileBlock]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
-            read = partial(workbook.get_sheet_by_name, load_merged_cells=False)
-            sheets = [sheet for sheet in map(read, workbook.sheet_names) if sheet.height]
-    except CalamineError as error:
-        raise UserError(f"Cannot read {file}: {error}; save it again, or as CSV") from None
-    if not sheets:
-        raise UserError(f"{file} is empty")
-    sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
-    if len(sheets) > 1:
-        notify(f"Reading only {quoted(sheet.name)}, the largest of {len(sheets)} sheets in {file}")
-    head = [[str(cell) for cell in row] for row in islice(sheet.iter_rows(), HEAD_ROWS)]
-    line = find_header(head) + 1
-    names = column_names(file, head[line - 1])
-    rest = islice(sheet.iter_rows(), line, None)
-    while rows := list(islice(rest, BLOCK_CELLS // sheet.width)):
-        columns = {
-            name: to_column([None if row[at] == "" else row[at] for row in rows])
-            for name, at in names.items()
-        }
-        yield FileBlock(file, columns, line + 1 + np.arange(len(rows)))
-        line += len(rows)

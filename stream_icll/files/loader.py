@@ -10,17 +10,17 @@ import pyarrow.compute as pc
 from stream_icll.errors import UserError
 from stream_icll.files.blocks import FileBlock, check_width
 from stream_icll.files.labels import LabelColumn
-from stream_icll.files.rejects import Notify, Rejects, listed, quoted
+from stream_icll.files.rejects import FEW, Notify, Rejects, listed, quoted
 from stream_icll.files.survey import ColumnSurvey
 from stream_icll.files.times import read_times, why_unreadable
 from stream_icll.schema.cells import ROUNDED_DIGITS
-from stream_icll.schema.numbers import parse_amounts
+from stream_icll.schema.numbers import BASE64_ADVICE, is_base64, parse_amounts
 from stream_icll.schema.outcomes import BLANK
-from stream_icll.settings import FileSettings, Roles
+from stream_icll.settings import Roles
 
 # The user's columns follow these, named by their positions.
-FIXED_COLUMNS = ("id", "time", "fraud", "known", "row")
-_CHECKED_ROWS = 1_000  # a spreadsheet rounds a whole column, so its first rows show it
+FIXED_COLUMNS = ("id", "time", "fraud", "known", "row", "updated_at")
+MOST_ROUNDED = 0.05  # share of a column; up to this, they are the odd ids that happen to look like numbers
 
 
 @dataclass
@@ -38,18 +38,20 @@ class FileOrder:
 class RowLoader:
     """Turns blocks into tables of usable rows, and gathers what only all of them can settle."""
 
-    def __init__(self, roles: Roles, settings: FileSettings, label_time: str | None, notify: Notify) -> None:
+    def __init__(
+        self, roles: Roles, decimal: str | None, label_time: str | None, notify: Notify, *, with_labels: bool
+    ) -> None:
         self.roles = roles
         self.notify = notify
-        self.decimal = settings.decimal
-        with_labels = not settings.labels_file
+        self.decimal = decimal
         self.label_time = label_time if with_labels else None
-        self.labels = LabelColumn(roles.label, roles.fraud_value) if roles.label and with_labels else None
-        self.dropped = {*roles.time, roles.id, roles.label, label_time, *roles.ignore} - roles.entity_columns
+        self.labels = LabelColumn(roles.label, roles) if roles.label and with_labels else None
+        self.dropped = {*roles.time, roles.id, roles.label, label_time} - roles.entity_columns
         self.surveys: dict[str, ColumnSurvey] = {}
         self.rejects = Rejects()
         self.orders: list[FileOrder] = []
         self.in_order = True
+        self.has_updates = False
         self.seen = 0
         self.kept = 0
         self.earliest = np.inf
@@ -93,8 +95,11 @@ class RowLoader:
         known = known[usable]
         if len(block):
             self._note_order(block.file, rows, time)
+            self._blank_rounded(block)
+        updated_at = np.full(len(block), np.nan) if block.updated_at is None else block.updated_at
+        self.has_updates |= not np.isnan(updated_at).all()
         for name in block.columns:
-            if name not in self.dropped and name not in self.surveys:
+            if name not in self.surveys and name not in self.dropped and not roles.ignores(name):
                 self.surveys[name] = ColumnSurvey(
                     name,
                     is_amount=name == roles.amount,
@@ -104,7 +109,7 @@ class RowLoader:
         check_width(block.file, len(self.surveys))
         ids = block.text(roles.id) if roles.id else pa.array(rows).cast(pa.string())
         fraud = self.labels.read(block) if self.labels else np.full(len(block), BLANK, np.int8)
-        fixed = dict(zip(FIXED_COLUMNS, (ids, time, fraud, known, rows), strict=True))
+        fixed = dict(zip(FIXED_COLUMNS, (ids, time, fraud, known, rows, updated_at), strict=True))
         return pa.table(
             fixed | {str(at): survey.take(block) for at, survey in enumerate(self.surveys.values())}
         )
@@ -114,7 +119,7 @@ class RowLoader:
         entities = [
             part for name in roles.entity for part in ([name] if name in block.columns else name.split("+"))
         ]
-        for name in filter(None, (*roles.time, roles.id, roles.amount, *entities)):
+        for name in filter(None, (*roles.time, roles.id, roles.amount, roles.currency, *entities)):
             if name not in block.columns:
                 raise UserError(
                     f"{block.file} has no column {quoted(name)}; name it alike in all files, or give --alias NEW=OLD"
@@ -122,14 +127,23 @@ class RowLoader:
         absent = [name for name in (*self.surveys, roles.label) if name and name not in block.columns]
         if absent:
             self.notify(f"{block.file} lacks {listed(absent)}, taken as missing there")
-        for name in filter(None, (roles.id, *entities)):
-            text = block.head(_CHECKED_ROWS).text(name)
-            row = pc.index(pc.match_substring_regex(text, ROUNDED_DIGITS), True).as_py()
-            if row >= 0:
-                raise UserError(
-                    f"{block.where(row)}: {quoted(text[row])} in {quoted(name)} has lost digits by being "
-                    "saved as a number; export the column as text"
-                )
+
+    def _blank_rounded(self, block: FileBlock) -> None:
+        """Cards that a spreadsheet has rounded would all be taken for one. An id is kept, since the row needs one."""
+        for name in block.columns.keys() & {self.roles.id, *self.roles.entity_columns}:
+            text = block.text(name)
+            if not pc.match_substring(text, "+").true_count:
+                continue
+            is_rounded = pc.match_substring_regex(text, ROUNDED_DIGITS).fill_null(False)
+            rows = np.flatnonzero(is_rounded.to_numpy(zero_copy_only=False)).tolist()
+            for row in rows:
+                cell = f"{quoted(text[row])} in {quoted(name)}"
+                damage = f"{block.where(row)}: {cell} has lost digits by being saved as a number"
+                if len(rows) > max(MOST_ROUNDED * len(block), min(FEW, self.kept // 10)):
+                    raise UserError(f"{damage}; export the column as text")
+                self.notify(damage if name == self.roles.id else f"{damage}, and is taken as missing")
+            if name != self.roles.id:
+                block.replace(name, pc.if_else(is_rounded, None, text))
 
     def _reasons(self, block: FileBlock, time: np.ndarray, known: np.ndarray) -> dict[int, str]:
         """Why each unusable row is so. Of several reasons, the last one found is given."""
@@ -140,6 +154,8 @@ class RowLoader:
                 cell = block.text(roles.amount)[row].as_py()
                 if cell is not None:
                     reasons[row] = f"cannot read the amount {quoted(cell)} in {quoted(roles.amount)}"
+                    if is_base64(cell):
+                        reasons[row] += f": {BASE64_ADVICE}"
         if self.label_time:
             for row in np.flatnonzero(np.isnan(known) & block.filled(self.label_time)).tolist():
                 reasons[row] = why_unreadable(block, [self.label_time], row, roles)

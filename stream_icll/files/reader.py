@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
@@ -16,12 +16,18 @@ from tqdm import tqdm
 from stream_icll.errors import UserError
 from stream_icll.files.arrange import arrange
 from stream_icll.files.blocks import FileBlock
-from stream_icll.files.formats import read_blocks
+from stream_icll.files.formats import Frame, Reading, Source
 from stream_icll.files.labels import LabelTally, read_labels_file
 from stream_icll.files.leaks import check_leaks
 from stream_icll.files.loader import FIXED_COLUMNS, RowLoader
 from stream_icll.files.rejects import Notify, Reject, Rejects, listed
-from stream_icll.files.roles import complete_roles, find_column
+from stream_icll.files.roles import (
+    SAMPLE_ROWS,
+    complete_roles,
+    find_column,
+    find_label_time,
+    segment_candidates,
+)
 from stream_icll.files.spill import Spill, regroup
 from stream_icll.files.survey import settle_all
 from stream_icll.files.times import settle_day_order, settle_numbers
@@ -30,19 +36,21 @@ from stream_icll.settings import FileSettings, Roles
 
 CHUNK_ROWS = 65_536  # enough that the fixed cost of a chunk does not show
 CHUNK_CELLS = 2_500_000  # 20 MB of floats, so a wide file gets shorter chunks
-SAMPLE_ROWS = 5_000  # enough to infer the roles from, and quick
 
 
 @dataclass
 class FileHistory:
     """A `History` read from files, and what was counted on the way. It lasts as long as `open_history`."""
 
-    paths: Sequence[Path]
+    sources: Sequence[Source]
     roles: Roles
+    label_time: str | None  # the column, as given or inferred
+    segment_candidates: list[str]
     columns: list[str]  # of each chunk's table
     rows: int
     frauds: int
     legitimate: int
+    labels_cover: bool  # the rows without one were not looked at; otherwise they had nothing to report
     span: float  # seconds from the first transaction to the last
     dated: bool
     set_aside: list[Reject]
@@ -53,8 +61,12 @@ class FileHistory:
     def digest(self) -> str:
         """A short hash of the files' bytes."""
         content = xxhash.xxh3_64()
-        for path in self.paths:
-            with path.open("rb") as file:
+        for source in self.sources:
+            if isinstance(source, Frame):
+                for chunk in self.chunks():
+                    content.update(chunk.time.tobytes() + chunk.fraud.tobytes())
+                continue
+            with source.open("rb") as file:
                 while piece := file.read(1 << 20):
                     content.update(piece)
         return content.hexdigest()[:8]
@@ -66,24 +78,34 @@ class FileHistory:
 
     def chunks(self) -> Iterator[Chunk]:
         for table in self._spill:
-            time, fraud, known = (table[name].to_numpy().copy() for name in ("time", "fraud", "known"))
+            time, fraud, known, rows = (
+                table[name].to_numpy().copy() for name in ("time", "fraud", "known", "row")
+            )
             features = table.drop_columns(list(FIXED_COLUMNS)).rename_columns(self.columns)
-            yield Chunk(table["id"].chunk(0), time, features, fraud, known)
+            yield Chunk(table["id"].chunk(0), time, features, fraud, known, rows)
 
     def leak(self) -> None:
         """Stop if one column gives the label away."""
         suspects = [name for name in self.columns if name not in self._keep]
-        check_leaks(self.chunks, suspects, self.rows, self.frauds, self.legitimate)
+        check_leaks(self.chunks, suspects, self.rows, self.frauds, self.legitimate * self.labels_cover)
 
 
 @contextmanager
 def open_history(
-    paths: Sequence[Path], roles: Roles, settings: FileSettings, *, notify: Notify
+    sources: Sequence[Source],
+    roles: Roles,
+    settings: FileSettings,
+    *,
+    notify: Notify,
+    labels: Frame | None = None,
 ) -> Iterator[FileHistory]:
-    """Read the files once, into a private temporary directory that lasts as long as the context."""
+    """Read the files once, into a private temporary directory that lasts as long as the context.
+
+    `labels` stands in for a labels file.
+    """
     with TemporaryDirectory(prefix="stream-icll-") as folder:
         try:
-            history = _load(paths, roles, settings, Path(folder), notify)
+            history = _load(sources, labels or settings.labels_file, roles, settings, Path(folder), notify)
         except OSError as error:
             raise UserError(
                 f"Cannot work in {gettempdir()} ({error}); point TMPDIR at a larger disk"
@@ -92,52 +114,62 @@ def open_history(
 
 
 def _load(
-    paths: Sequence[Path], roles: Roles, settings: FileSettings, folder: Path, notify: Notify
+    sources: Sequence[Source],
+    listed_labels: Source | None,
+    roles: Roles,
+    settings: FileSettings,
+    folder: Path,
+    notify: Notify,
 ) -> FileHistory:
-    if len({path.resolve() for path in paths}) < len(paths):
+    paths = [source.resolve() for source in sources if isinstance(source, Path)]
+    if len(set(paths)) < len(paths):
         raise UserError("A file is named twice, which would double its transactions; name each once")
-    blocks = read_blocks(paths, settings.encoding, roles.aliases, notify)
-    head = _head(blocks, paths)
+    reading = Reading(sources, settings.encoding, settings.sheet, roles.aliases)
+    blocks = reading.blocks(notify)
+    head = _head(blocks, sources)
     sample = head[-1].head(SAMPLE_ROWS)
     label_time = settings.label_time
-    if label_time and not settings.labels_file:
-        label_time = find_column(sample, "--label-time", label_time)
+    if not listed_labels:
+        label_time = find_label_time(sample, label_time, roles, notify)
     keep = [find_column(sample, "--keep", name) for name in settings.keep]
-    roles = complete_roles(roles, sample, filter(None, [label_time, *keep]), notify)
+    roles = complete_roles(roles, sample, filter(None, [label_time]), notify)
     roles, dated = settle_numbers(roles, sample, notify)
     if dated and not roles.time_format:
-        again = partial(read_blocks, paths, settings.encoding, roles.aliases, lambda _: None)
         names = [roles.time[0], *filter(None, [label_time])]
-        roles = replace(roles, time_format=settle_day_order(names, sample, again, notify))
+        roles = replace(roles, time_format=settle_day_order(names, sample, reading.blocks, notify))
 
-    loader = RowLoader(roles, settings, label_time, notify)
+    loader = RowLoader(roles, settings.decimal, label_time, notify, with_labels=not listed_labels)
     raw = Spill(folder / "raw", loader.read(_with_progress(chain(head, blocks))))
     loader.rejects.report(loader.kept, notify)
     settle_all(loader.surveys.values())
 
     set_aside = list(loader.rejects)
     labels = None
-    if settings.labels_file:
+    if listed_labels:
+        labels_reading = replace(reading, sources=[listed_labels], sheets=())
         labels = Spill(
-            folder / "labels", read_labels_file(settings.labels_file, roles, settings, set_aside, notify)
+            folder / "labels", read_labels_file(labels_reading, roles, settings, set_aside, notify)
         )
     tables: Iterator[pa.Table] = map(loader.finish, raw.drain())
-    if not loader.in_order:
+    if not loader.in_order and not loader.has_updates:
         notify("Rows are not in time order, so they are sorted")
-    if labels or not loader.in_order:
-        tables = arrange(Spill(folder / "typed", tables), loader.orders, labels, folder, notify)
+    if labels or loader.has_updates or not loader.in_order:
+        tables = arrange(Spill(folder / "typed", tables), loader, labels, folder, notify, dated=dated)
 
     tally = LabelTally()
     chunk_rows = min(CHUNK_ROWS, CHUNK_CELLS // (len(loader.surveys) + 1))
     spill = Spill(folder / "history", map(tally.count, regroup(tables, chunk_rows)))
     tally.report(roles, notify)
     return FileHistory(
-        paths=paths,
+        sources=sources,
         roles=roles,
+        label_time=label_time,
+        segment_candidates=segment_candidates(sample, roles),
         columns=list(loader.surveys),
-        rows=loader.kept,
+        rows=tally.rows,
         frauds=tally.frauds,
         legitimate=tally.legitimate,
+        labels_cover=tally.covers_history(is_list=bool(listed_labels)),
         span=float(loader.latest - loader.earliest),
         dated=dated,
         set_aside=set_aside,
@@ -146,7 +178,7 @@ def _load(
     )
 
 
-def _head(blocks: Iterator[FileBlock], paths: Sequence[Path]) -> list[FileBlock]:
+def _head(blocks: Iterator[FileBlock], sources: Sequence[Source]) -> list[FileBlock]:
     """The blocks up to the first that has rows."""
     head = []
     rejects = Rejects()
@@ -161,7 +193,7 @@ def _head(blocks: Iterator[FileBlock], paths: Sequence[Path]) -> list[FileBlock]
                 )
             return head
     rejects.report(0, lambda _: None)
-    raise UserError(f"There are no transactions in {', '.join(map(str, paths))}")
+    raise UserError(f"There are no transactions in {', '.join(map(str, sources))}")
 
 
 def _with_progress(blocks: Iterator[FileBlock]) -> Iterator[FileBlock]:

@@ -1,7 +1,6 @@
 """Which column plays which role: the flags first, then what names and values suggest."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
@@ -10,38 +9,23 @@ import numpy as np
 import pyarrow.compute as pc
 
 from stream_icll.errors import UserError
+from stream_icll.files import names
 from stream_icll.files.blocks import FileBlock
+from stream_icll.files.names import named, words
 from stream_icll.files.rejects import Notify, listed, quoted
 from stream_icll.schema.cells import spell_column
 from stream_icll.schema.numbers import parse_amounts
-from stream_icll.settings import Roles
+from stream_icll.schema.outcomes import parse_labels
+from stream_icll.settings import Roles, ignored_prefix
 
+SAMPLE_ROWS = 5_000  # enough to infer the roles from, and quick
 _PROBED_CELLS = 200  # enough to tell what most of a column looks like
-_MATCHED_LENGTH = 80  # of a name; the patterns backtrack, and no role has a longer one
+# Fewer values than this make a category, such as a card's brand. It takes many more rows to tell.
+FEWEST_ENTITIES = 10
+ROWS_TO_TELL = 200
+MOST_SEGMENT_VALUES = 60
+DOMINANT = 0.9  # share of the rows in which an amount is no smaller than any other
 
-# Each pattern matches a whole name, as `words` spells it.
-_OURS = r"(?:(?:transaction|trans|txn|tx|trx|payment|purchase|order|event) ?)?"
-_KEY = r"(?:id|uuid|no|nr|num|number|ref|reference|key)"
-ID = rf"{_OURS}(?:id|uuid)|(?!{_KEY}$){_OURS}{_KEY}|transaction"
-TIME = (
-    rf"(?:{_OURS}(?:date|time|stamp|ts|dt|unix|epoch|created|occurred|datum|fecha|zeit|heure|hora) ?)+"
-    r"(?: ?(?:at|on|utc|local|s|ms|seconds|millis|hours|days))?|step"
-)
-_OTHER_TIME = (
-    r".*\b(?:dob|birth\w*|expir\w*|open\w*|sign ?up|regist\w*|previous|last|chargeback|label\w*)\b.*"
-)
-LABEL = (
-    rf"{_OURS}(?:is ?)?(?:fraud|fraudulent|fraude|betrug|laundering|class|label|target)(?: ?(?:flag|label))?"
-)
-_LABEL_LIKE = r"(?!.*\b(?:not|non|no)\b).*(?:fraud|charge ?back|\bcbk\b).*"
-_AMOUNT = rf"{_OURS}(?:amount|amt|montant|betrag|importe|monto|valor)(?: [a-z]{{3}})?"
-_AMOUNT_LIKE = rf"{_OURS}(?:value|price|total)|(?!.*\b(?:avg|mean|max|min|last)\b).*\b(?:amount|amt)\b.*"
-_ENTITY = (
-    r"(?:(?:credit|src|dst|source|from|to) )?"
-    r"(?:card|cc|pan|customer|cust|client|user|account|acct|merchant|terminal|device|sender|receiver|payer"
-    rf"|payee|recipient|beneficiary|email|ip)(?: ?(?:{_KEY}|name|hash|token|address|account))*"
-    r"|name (?:orig|dest)"
-)
 _DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d(\d\d)?)([ T,]|$)"
@@ -53,26 +37,58 @@ _PAST_MIDNIGHT = r"[ T](0?[1-9]|[12]\d|00?:(0[1-9]|[1-5]))"
 def complete_roles(given: Roles, sample: FileBlock, reserved: Iterable[str], notify: Notify) -> Roles:
     """Fill in the roles that the flags left out. `reserved` columns have a role of their own already."""
     roles = _spelled_as_in(sample, given)
-    flagged = [*roles.time, roles.label, roles.amount, roles.id]
+    flagged = [*roles.time, roles.label, roles.amount, roles.currency, roles.id]
     for name in filter(None, flagged):
         if flagged.count(name) > 1 or name in roles.ignore or (name in roles.entity and name != roles.id):
             raise UserError(f"Column {quoted(name)} is given two roles; keep one of its flags")
-    taken = {*flagged, *roles.entity, *roles.ignore, *reserved}
-    free = [name for name in sample.columns if name not in taken]
+    taken = {*flagged, *roles.entity, *reserved}
+    free = [name for name in sample.columns if name not in taken and not roles.ignores(name)]
     time = roles.time or _time(sample, free)
     free = [name for name in free if name not in time]
+    label = roles.label or _label(sample, free)
+    free = [name for name in free if name != label]
+    amount = roles.amount or _amount(sample, free)
     complete = replace(
         roles,
         time=time,
-        label=roles.label or _label(sample, free),
-        amount=roles.amount or _amount(sample, free),
-        id=roles.id or only("--id", [name for name in named(ID, free) if _is_unique(sample, name)]),
-        entity=roles.entity or tuple(named(_ENTITY, free)),
+        label=label,
+        amount=amount,
+        currency=roles.currency or (only("--currency", named(names.CURRENCY, free)) if amount else None),
+        id=roles.id or only("--id", [name for name in named(names.ID, free) if _is_unique(sample, name)]),
+        entity=roles.entity or _entities(sample, free),
     )
     inferred = _inferred_flags(roles, complete)
     if inferred:
         notify(f"Inferred {' '.join(inferred)}")
+    if not complete.entity and len(sample) >= ROWS_TO_TELL:
+        notify(_without_entity(sample, [name for name in free if name not in (amount, complete.id)]))
     return complete
+
+
+def find_label_time(sample: FileBlock, given: str | None, roles: Roles, notify: Notify) -> str | None:
+    if given:
+        return find_column(sample, "--label-time", given)
+    free = [name for name in sample.columns if name not in roles.time and not roles.ignores(name)]
+    found = only(
+        "--label-time", [name for name in named(names.LABEL_TIME, free) if sample.filled(name).any()]
+    )
+    if found:
+        notify(f"Inferred --label-time {_as_argument(found)}")
+    return found
+
+
+def segment_candidates(sample: FileBlock, roles: Roles) -> list[str]:
+    """Columns of a few words, each of which many rows share."""
+    taken = {*roles.time, roles.id, roles.label, roles.amount, *roles.entity_columns}
+    return [
+        name
+        for name in sample.columns
+        if name not in taken
+        and not roles.ignores(name)
+        and not named(names.ENTITY + "|.*name", [name])
+        and 2 <= _distinct(sample, name) <= min(MOST_SEGMENT_VALUES, sample.filled(name).sum() / 10)
+        and _mostly(sample, name, r"^\D")
+    ]
 
 
 def find_column(sample: FileBlock, flag: str, name: str) -> str:
@@ -87,22 +103,11 @@ def find_column(sample: FileBlock, flag: str, name: str) -> str:
     raise UserError(f"{flag}: {sample.file} has no column {quoted(name)}; {hint}")
 
 
-def words(name: str) -> str:
-    """
-    >>> words("isFlaggedFraud"), words("TX_AMOUNT"), words("Numéro (ID)")
-    ('is flagged fraud', 'tx amount', 'numero id')
-    """
-    letters = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", letters).casefold()))
-
-
-def named(pattern: str, names: Iterable[str]) -> list[str]:
-    return [name for name in names if re.fullmatch(pattern, words(name)[:_MATCHED_LENGTH])]
-
-
 def only(flag: str, candidates: list[str]) -> str | None:
     if len(candidates) > 1:
-        raise UserError(f"The {flag[2:]} could be any of {listed(candidates)}; choose with {flag} COL")
+        raise UserError(
+            f"The {flag[2:].replace('-', ' ')} could be any of {listed(candidates)}; choose with {flag} COL"
+        )
     return candidates[0] if candidates else None
 
 
@@ -113,12 +118,16 @@ def holds_dates(sample: FileBlock, name: str) -> bool:
 def _inferred_flags(given: Roles, complete: Roles) -> list[str]:
     """The flags that would have said what was inferred."""
     flags = []
-    for role in ("id", "time", "label", "amount", "entity"):
+    for role in ("id", "time", "label", "amount", "currency", "entity"):
         chosen = getattr(complete, role)
         if chosen and not getattr(given, role):
             for name in [chosen] if isinstance(chosen, str) else chosen:
-                flags.append(f"--{role} {name if re.fullmatch(r'[A-Za-z0-9_.]+', name) else repr(name)}")
+                flags.append(f"--{role} {_as_argument(name)}")
     return flags
+
+
+def _as_argument(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_.]+", name) else repr(name)
 
 
 def _spelled_as_in(sample: FileBlock, roles: Roles) -> Roles:
@@ -133,24 +142,28 @@ def _spelled_as_in(sample: FileBlock, roles: Roles) -> Roles:
         parts = [name] if name in sample.columns else name.split("+")
         return "+".join(find_column(sample, "--entity", part) for part in parts)
 
+    def ignored(name: str) -> str:
+        is_prefix = any(column.startswith(ignored_prefix(name)) for column in sample.columns)
+        return name if is_prefix else find_column(sample, "--ignore", name)
+
     roles = replace(
         roles,
         time=many("time"),
         entity=tuple(dict.fromkeys(map(entity, roles.entity))),
-        ignore=many("ignore"),
+        ignore=tuple(dict.fromkeys(map(ignored, roles.ignore))),
         segment=many("segment"),
     )
-    return replace(roles, label=one("label"), amount=one("amount"), id=one("id"))
+    return replace(roles, label=one("label"), amount=one("amount"), currency=one("currency"), id=one("id"))
 
 
 def _time(sample: FileBlock, free: list[str]) -> tuple[str, ...]:
-    by_name = named(TIME, free)
-    dates = [name for name in free if not named(_OTHER_TIME, [name]) and holds_dates(sample, name)]
+    by_name = named(names.TIME, free)
+    dates = [name for name in free if not named(names.OTHER_TIME, [name]) and holds_dates(sample, name)]
     clocks = [name for name in by_name if _mostly(sample, name, _CLOCK)]
-    parts = [name for part in ("year", "month", "day") for name in named(_OURS + part, free)]
+    parts = [name for part in ("year", "month", "day") for name in named(names.OURS + part, free)]
     if len(parts) == 3 and not dates:
         for part in () if clocks else ("hour", "minute", "second"):
-            found = named(_OURS + part, free)
+            found = named(names.OURS + part, free)
             if not found:
                 break
             parts += found[:1]
@@ -165,29 +178,84 @@ def _time(sample: FileBlock, free: list[str]) -> tuple[str, ...]:
 
 
 def _label(sample: FileBlock, free: list[str]) -> str | None:
-    by_name = named(LABEL, free)
-    two_valued = [
+    """It has two values, or three with one for unknown."""
+    by_name = named(names.LABEL, free)
+    few_valued = [
         name
-        for name in named(f"{LABEL}|{_LABEL_LIKE}", free)
-        if pc.count_distinct(sample.text(name)).as_py() <= 2
+        for name in named(f"{names.LABEL}|{names.LABEL_LIKE}", free)
+        if _distinct(sample, name) <= (3 if name in by_name else 2)
     ]
     # A chargeback date or a fraud type is empty on most rows, and is for the leak check to explain.
-    likely = [name for name in two_valued if name in by_name or sample.filled(name).mean() > 0.5]
-    return only(
-        "--label", [*likely, *(name for name in named(".*fraud.*", by_name) if name not in likely)] or by_name
-    )
+    likely = [name for name in few_valued if name in by_name or sample.filled(name).mean() > 0.5]
+    # One that is plainly called so is the label even with stray values, which are then reported.
+    likely += [name for name in named(".*fraud.*", by_name) if name not in likely]
+    return only("--label", likely or [name for name in by_name if _is_mostly_labels(sample, name)])
+
+
+def _is_mostly_labels(sample: FileBlock, name: str) -> bool:
+    return bool((parse_labels(sample.text(name), None) >= 0).mean() > 0.5)
 
 
 def _amount(sample: FileBlock, free: list[str]) -> str | None:
-    alike = [
-        name for name in named(_AMOUNT_LIKE, free) if np.isfinite(parse_amounts(sample.text(name), ".")).any()
+    """Of a total and its parts, such as a fee and the shipping, it is the total."""
+    if by_name := named(names.AMOUNT, free):
+        return only("--amount", by_name)
+    sizes = {name: np.abs(parse_amounts(sample.text(name), ".")) for name in named(names.AMOUNT_LIKE, free)}
+    sizes = {name: np.nan_to_num(size) for name, size in sizes.items() if np.isfinite(size).any()}
+    largest = [
+        name
+        for name, size in sizes.items()
+        if all((size >= other).mean() >= DOMINANT for other in sizes.values())
     ]
-    return only("--amount", named(_AMOUNT, free) or alike)
+    return only("--amount", largest or list(sizes))
+
+
+def _entities(sample: FileBlock, free: list[str]) -> tuple[str, ...]:
+    """Each repeats, and has many values. Of two for the same thing, the id beats the name."""
+    found = [name for name in named(names.ENTITY, free) if _could_be_entity(sample, name)]
+    keyed = {_kind(name) for name in named(names.KEYED, found)}
+    return tuple(name for name in found if not (named(".* name", [name]) and _kind(name) in keyed))
+
+
+def _kind(name: str) -> str | None:
+    match = re.match(names.ENTITY, words(name))
+    return match and match["kind"]
+
+
+def _could_be_entity(sample: FileBlock, name: str) -> bool:
+    filled = int(sample.filled(name).sum())
+    values = _distinct(sample, name)
+    if len(sample) < ROWS_TO_TELL:
+        return True
+    # Among millions of cards, none need come twice in the first rows of a long file.
+    return values >= FEWEST_ENTITIES and (values < filled or len(sample) >= SAMPLE_ROWS)
+
+
+def _without_entity(sample: FileBlock, free: list[str]) -> str:
+    repeating = [
+        name
+        for name in free
+        if 2 * FEWEST_ENTITIES <= _distinct(sample, name) < 0.9 * sample.filled(name).sum()
+        and not _mostly(sample, name, rf"^-?\d*[.,]\d*[1-9]|{_DATE}|{_CLOCK}")
+    ]
+    repeating.sort(key=lambda name: -_distinct(sample, name))
+    advice = (
+        f"these columns repeat as one would: {listed(repeating, 6)}" if repeating else "export one if you can"
+    )
+    return (
+        "No card, customer or merchant was found, which usually costs most of the precision."
+        f" Name one with --entity COL; {advice}"
+    )
+
+
+def _distinct(sample: FileBlock, name: str) -> int:
+    return pc.count_distinct(sample.text(name)).as_py()
 
 
 def _is_unique(sample: FileBlock, name: str) -> bool:
-    """Allows for the odd row that was exported twice."""
-    return pc.count_distinct(sample.text(name)).as_py() >= 0.9 * len(sample) - 1
+    """Allows for the odd row that was exported twice, and for updates."""
+    new = len(sample) if sample.updated_at is None else int(np.isnan(sample.updated_at).sum())
+    return _distinct(sample, name) >= 0.9 * new - 1
 
 
 def _mostly(sample: FileBlock, name: str, pattern: str) -> bool:

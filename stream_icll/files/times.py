@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from stream_icll.errors import UserError
 from stream_icll.files.blocks import FileBlock
+from stream_icll.files.names import named
 from stream_icll.files.rejects import Notify, quoted
-from stream_icll.files.roles import named
 from stream_icll.schema.numbers import parse_amounts
 from stream_icll.schema.times import parse_times
+from stream_icll.schema.zones import ambiguous_zone
 from stream_icll.settings import Roles
 
 EPOCH_FROM = 1e8  # 1973; smaller numbers count from the start of the file
@@ -115,6 +116,8 @@ def why_unreadable(block: FileBlock, names: Sequence[str], row: int, roles: Role
     cells = [block.text(name)[row].as_py() for name in names]
     if None in cells:
         return f"no time in {quoted(names[cells.index(None)])}"
+    if zone := ambiguous_zone(" ".join(cells)):
+        return f"{zone} in {quoted(names[0])} names several time zones; write its offset, such as +05:30"
     fix = (
         f"it does not fit '{roles.time_format}'" if roles.time_format else "give its form with --time-format"
     )

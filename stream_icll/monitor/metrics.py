@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from stream_icll.monitor.cohorts import Cohorts
+from stream_icll.monitor.currencies import TOTALS
 from stream_icll.monitor.estimates import recent_rates
 from stream_icll.monitor.incidents import KINDS
 from stream_icll.monitor.monitor import Monitor
@@ -56,6 +57,7 @@ class MonitorCollector(Collector):
         yield GaugeMetricFamily(
             "stream_icll_holdout_cost", "Money in confirmed frauds that were held out.", cost
         )
+        yield _currency_gauge(monitor.currencies.figures())
         yield from _rule_gauges(monitor.rule_figures())
         yield from _incident_metrics(monitor)
 
@@ -81,6 +83,15 @@ def _money_gauge(cohorts: Cohorts) -> Metric:
     by_outcome = {"caught": caught, "missed": cohorts.fraud_amount.sum() - caught}
     help_text = "Money in confirmed frauds and those that the hold-out stands for, by whether they alerted."
     return _labelled_gauge("fraud_amount", help_text, "outcome", by_outcome)
+
+
+def _currency_gauge(currencies: list[dict[str, Any]]) -> Metric:
+    help_text = "Money in confirmed frauds, in each currency as it was written."
+    family = GaugeMetricFamily("stream_icll_currency_fraud_amount", help_text, labels=["currency", "outcome"])
+    for each in currencies:
+        for total in TOTALS:
+            family.add_metric([each["currency"], total], each[total])
+    return family
 
 
 def _incident_metrics(monitor: Monitor) -> Iterator[Metric]:

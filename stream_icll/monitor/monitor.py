@@ -12,6 +12,7 @@ from stream_icll.engine.clock import Clock
 from stream_icll.engine.journal_entry import RoleCount
 from stream_icll.model.delays import Delays
 from stream_icll.monitor.cohorts import Cohorts
+from stream_icll.monitor.currencies import CurrencyTotals
 from stream_icll.monitor.feed import LabelFeed
 from stream_icll.monitor.incidents import Change, Incident, IncidentTracker
 from stream_icll.monitor.inputs import InputShiftDetector
@@ -26,6 +27,7 @@ from stream_icll.monitor.unconfirmed import UnconfirmedAlerts
 from stream_icll.monitor.unseen import Completed, complete
 from stream_icll.rules.tally import Tally
 from stream_icll.schema.labels import Source, feed_of
+from stream_icll.schema.money import Money
 from stream_icll.serialization import StateDict, pack, unpack
 
 # A check costs the same however little is new, so batches wait until there are this many rows.
@@ -49,6 +51,7 @@ class Monitor:
         self.roles = RoleWatch()
         self.strays = StrayWatch()
         self.rules = RuleRecords()
+        self.currencies = CurrencyTotals()
         self.delays = Delays.fixed(np.inf)
         self.review_delays: Delays | None = None
         self.cohorts = Cohorts.starting_at([])  # as labels have shown them
@@ -125,6 +128,10 @@ class Monitor:
             for tally in tallies:
                 self.rules.add(tally, now)
 
+    def observe_money(self, money: Money, alert: np.ndarray, fraud_change: np.ndarray) -> None:
+        with self._lock:
+            self.currencies.add(money, alert, fraud_change)
+
     def rule_figures(self) -> list[dict[str, Any]]:
         return self.rules.figures(self.delays, self.feed.watermark)
 
@@ -170,6 +177,7 @@ class Monitor:
                 "shift": self.shift,
                 "roles": self.roles.state(),
                 "rules": self.rules.state(),
+                "currencies": self.currencies.state(),
                 "strays": self.strays.state(),
                 "delays": self.delays.state(),
                 "review_delays": self.review_delays and self.review_delays.state(),
@@ -198,6 +206,7 @@ class Monitor:
         monitor.shift = state["shift"]
         monitor.roles = RoleWatch.restore(state["roles"])
         monitor.rules = RuleRecords.restore(state["rules"])
+        monitor.currencies = CurrencyTotals(state["currencies"])
         monitor.strays = StrayWatch.restore(state["strays"])
         monitor.delays = Delays.restore(state["delays"])
         monitor.review_delays = state["review_delays"] and Delays.restore(state["review_delays"])

@@ -19,6 +19,8 @@ EVENTS = {
     "held_out": "Alerts that would have been blocked, and were let through to learn from.",
     "declined": "Payments that the user said, or is presumed, to have stopped.",
     "redelivered": "Transactions seen again and answered with their stored score.",
+    "updates": "Change events for a known payment, which are among the redelivered.",
+    "deletes": "Delete events and tombstones, which are passed over.",
     "reused_ids": "Transactions that reused an id with other content.",
     "stray_times": "Transactions and labels dated far from the rest of the stream.",
     "labels": "Labels received.",

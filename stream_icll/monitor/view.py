@@ -59,6 +59,7 @@ def stream_view(monitor: Monitor, span: float = np.inf) -> dict[str, Any]:
         "incidents": msgspec.to_builtins(monitor.incidents[::-1]),
         "alerts": monitor.alerts[::-1],
         "rules": monitor.rule_figures(),
+        "currencies": monitor.currencies.figures(),
         "model": monitor.model,
     }
 

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -17,9 +16,11 @@ from stream_icll.engine.clock import LARGEST_QUORUM, Witness
 from stream_icll.engine.detector import LARGEST_BATCH, Step
 from stream_icll.engine.memory_store import MemoryTransactionStore
 from stream_icll.errors import UserError
-from stream_icll.files import FileHistory, open_history
+from stream_icll.files import FileHistory, Frame, Source, open_history
+from stream_icll.files.rates import read_rates
+from stream_icll.monitor.currencies import CurrencyTotals
 from stream_icll.offline.closed_loop import ClosedLoop
-from stream_icll.offline.metrics import Results, day_of
+from stream_icll.offline.metrics import Results
 from stream_icll.offline.rules import RuleResults
 from stream_icll.offline.timeline import Timeline, label_delay
 from stream_icll.processor import Batch, Processor
@@ -42,6 +43,7 @@ class Played:
     step: Step
     ids: pa.Array
     time: np.ndarray
+    rows: np.ndarray  # of the files
 
 
 @dataclass
@@ -75,7 +77,8 @@ class Backtest:
         self.timeline = timeline
         self.processor = processor
         self.counts: Counter[str] = Counter()
-        self.warming_up = 0  # rows
+        self.currencies = CurrencyTotals()
+        self.without_rate: set[int] = set()  # currencies
         self.rules = RuleResults(processor.configuration[1])
         self.loop = loop  # None while nobody acts on the alerts
         self._rows_left = history.rows
@@ -86,6 +89,9 @@ class Backtest:
     def results(self) -> Results:
         self._results = [Results.concat(self._results)]
         return self._results[0]
+
+    def judged(self) -> Results:
+        return self.results.judged(labels_cover=self.history.labels_cover)
 
     def play(self, *, explain: bool) -> Iterator[Played]:
         for encoded in _one_ahead(map(self._encode, self.history.chunks())):
@@ -131,19 +137,23 @@ class Backtest:
         if self.loop:
             self.loop.follow(result.step.answers, encoded.chunk.fraud[rows], transactions.time)
         self._record(result.step, encoded.chunk.fraud[rows], transactions.time)
-        return Played(result.step, encoded.chunk.ids[rows], transactions.time)
+        return Played(result.step, encoded.chunk.ids[rows], transactions.time, encoded.chunk.rows[rows])
 
     def _record(self, step: Step, fraud: np.ndarray, time: np.ndarray) -> None:
         answers = step.answers
-        self.warming_up += int(np.count_nonzero(answers.scores.warming_up))
+        money = answers.money
         action = answers.decisions.published_action
         self.rules.add(step, fraud)
+        if self.history.roles.currency:
+            self.currencies.add(money, action != Action.ALLOW, (fraud == 1).astype(np.int8))
+            self.without_rate.update(np.unique(money.currency[~money.is_converted]).tolist())
         results = Results(
             fraud=fraud.copy(),
             score=answers.scores.score.astype(np.float32),
             alert=action != Action.ALLOW,
-            amount=answers.amount.astype(np.float32),
-            day=day_of(time),
+            amount=np.where(money.is_converted, np.nan_to_num(answers.amount), np.nan).astype(np.float32),
+            time=time.copy(),
+            warming_up=answers.scores.warming_up,
             action=action,
             entity=answers.entities[:, 0].copy()
             if answers.entities.size
@@ -163,7 +173,7 @@ def _one_ahead(items: Iterator[T]) -> Iterator[T]:
 
 @contextmanager
 def open_backtest(
-    files: Sequence[Path],
+    files: Sequence[Source],
     roles: Roles,
     source: FileSettings,
     model: ModelSettings,
@@ -171,18 +181,28 @@ def open_backtest(
     state: StateSettings,
     notify: Callable[[str], None],
     review_delay: float | None = None,
+    labels: Frame | None = None,
 ) -> Iterator[Backtest]:
     with ExitStack() as stack:
         rules = read_rules(alerts.rules)
-        history = stack.enter_context(open_history(files, roles, source, notify=notify))
-        if not (history.roles.label or source.labels_file):
+        rates = read_rates(roles.rates)
+        history = stack.enter_context(open_history(files, roles, source, notify=notify, labels=labels))
+        if not (history.roles.label or source.labels_file or labels):
             raise UserError(
                 "No column says which rows were fraud; name it with --label, or give --labels-file"
+            )
+        if not history.frauds:
+            raise UserError(
+                "No row is labelled as fraud, so there is nothing to learn; check --label and --fraud-value"
             )
         alerts.check_roles(history.roles)
         rules.check_names(history.roles, model.histories, [], history.columns)
         history.leak()
-        timeline = Timeline(label_delay(source, history.span, notify), source.only_fraud_labels, model.seed)
+        timeline = Timeline(
+            label_delay(replace(source, label_time=history.label_time), history.span, notify),
+            source.only_fraud_labels,
+            model.seed,
+        )
         if timeline.delay[1] > model.retention:
             raise UserError(
                 f"Labels come later than --retention {format_duration(model.retention)}; raise it"
@@ -200,11 +220,12 @@ def open_backtest(
             manager = EphemeralState(history.roles, MemoryTransactionStore(_fraud_keys(history)))
         processor = Processor(manager, model, alerts)
         processor.configuration = (alerts, rules)
+        processor.rates = rates
         processor.recover()
         loop = None
         blocks = any(rule.ruling == Ruling.BLOCK and not rule.shadow for rule in rules.rules)
         if blocks or alerts.block_above is not None or review_delay is not None:
-            loop = ClosedLoop(review_delay, has_legitimate_labels=history.legitimate > 0)
+            loop = ClosedLoop(review_delay, labels_cover=history.labels_cover)
         yield Backtest(history, timeline, processor, finish_state, loop)
 
 

@@ -4,7 +4,9 @@ import numpy as np
 
 from stream_icll.engine.records import ScoredTransactions
 from stream_icll.schema.actions import Action
+from stream_icll.schema.history import has_label
 from stream_icll.schema.labels import Labels, Source
+from stream_icll.schema.outcomes import UNKNOWN
 
 
 class ClosedLoop:
@@ -13,9 +15,9 @@ class ClosedLoop:
     Without legitimate labels in the history, a row that has no label is taken to have been legitimate.
     """
 
-    def __init__(self, review_delay: float | None, *, has_legitimate_labels: bool) -> None:
+    def __init__(self, review_delay: float | None, *, labels_cover: bool) -> None:
         self._review_delay = review_delay
-        self._has_legitimate_labels = has_legitimate_labels
+        self._labels_cover = labels_cover
         self._stopped: set[int] = set()
         self._held_back = Labels.empty()
 
@@ -37,8 +39,7 @@ class ClosedLoop:
         if self._review_delay is None:
             return
         reviewed = answers.decisions.published_action == Action.REVIEW
-        if self._has_legitimate_labels:
-            reviewed &= fraud >= 0
+        reviewed &= has_label(fraud) if self._labels_cover else fraud != UNKNOWN
         verdicts = Labels.by(Source.REVIEW, answers.key, time + self._review_delay, fraud == 1)
         # The detector parks each until its time.
         self._held_back = Labels.concat([self._held_back, verdicts[reviewed]])

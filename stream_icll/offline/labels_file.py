@@ -12,12 +12,14 @@ import pyarrow as pa
 
 from stream_icll.durations import is_date
 from stream_icll.errors import UserError
+from stream_icll.files.formats import Reading
 from stream_icll.files.labels import read_labels_file
 from stream_icll.files.rejects import Notify, Reject
 from stream_icll.kafka import Client
 from stream_icll.kafka.topics import ensure_topics
-from stream_icll.offline.sending import Message, send_keyed, wait_for_broker, written_times
+from stream_icll.offline.sending import Message, send_keyed, wait_for_broker, written_labels, written_times
 from stream_icll.schema.encoder import id_keys
+from stream_icll.schema.outcomes import BLANK
 from stream_icll.settings import FileSettings, KafkaSettings, Roles
 
 
@@ -26,7 +28,7 @@ class LabelsFile:
     """It is read whole before anything is sent, so that a mistake at its end sends nothing."""
 
     ids: list[str]
-    fraud: np.ndarray
+    fraud: np.ndarray  # 1, 0 or UNKNOWN
     known: np.ndarray  # NaN where it gives no time
     roles: Roles
     set_aside: int  # rows that could not be read
@@ -34,12 +36,18 @@ class LabelsFile:
     @classmethod
     def read(cls, path: Path, roles: Roles, settings: FileSettings, notify: Notify) -> Self:
         set_aside: list[Reject] = []
-        tables = read_labels_file(path, roles, settings, set_aside, notify)
+        tables = read_labels_file(
+            Reading([path], settings.encoding, settings.sheet, roles.aliases),
+            roles,
+            settings,
+            set_aside,
+            notify,
+        )
         table = pa.concat_tables(tables, promote_options="permissive")
-        table = table.filter(table["fraud"].to_numpy() >= 0)
+        table = table.filter(table["fraud"].to_numpy() != BLANK)
         if not len(table):
             raise UserError(f"Every label in {path} is blank, so there is nothing to send")
-        fraud = table["fraud"].to_numpy() == 1
+        fraud = table["fraud"].to_numpy()
         return cls(table["id"].to_pylist(), fraud, table["known"].to_numpy(), roles, len(set_aside))
 
     def file_id(self) -> str:
@@ -56,7 +64,7 @@ class LabelsFile:
             rows = slice(start, start + size)
             part: list[Message] = [
                 {"id": id_, "undo": file_id} if undo else {"id": id_, "label": fraud, "file_id": file_id}
-                for id_, fraud in zip(self.ids[rows], self.fraud[rows].tolist(), strict=True)
+                for id_, fraud in zip(self.ids[rows], written_labels(self.fraud[rows]), strict=True)
             ]
             timed = np.flatnonzero(is_timed[rows])
             times = written_times(self.known[rows][timed], self.roles, dated=dated)

@@ -9,6 +9,8 @@ from stream_icll.durations import DAY
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.totals import estimated_totals
 from stream_icll.schema.actions import Action
+from stream_icll.schema.history import has_label
+from stream_icll.schema.outcomes import UNKNOWN
 from stream_icll.settings import AlertSettings, Roles
 
 
@@ -16,23 +18,31 @@ from stream_icll.settings import AlertSettings, Roles
 class Results(Columns):
     """Every scored transaction, beside the truth."""
 
-    fraud: np.ndarray  # 1, 0, or -1 where it never became known
+    fraud: np.ndarray  # as in a `Chunk`
     score: np.ndarray
     alert: np.ndarray
-    amount: np.ndarray
-    day: np.ndarray
+    amount: np.ndarray  # negative for a refund, 0 if it is missing, and NaN in a currency that has no rate
+    time: np.ndarray
     entity: np.ndarray  # the first kind's hash, or 0
     action: np.ndarray
+    warming_up: np.ndarray
 
-    def judged(self) -> "Results":
-        """The rows to take metrics on, with `fraud` as a boolean and no amount negative or missing.
+    def judged(self, *, labels_cover: bool) -> "Results":
+        """The rows to take metrics on, with `fraud` as a boolean.
 
-        Rows without a label are left out, unless only frauds have one: then they count as legitimate.
+        Those without a label are left out if the labels cover the history, and otherwise count as legitimate.
         """
-        unlabelled = self.fraud < 0
-        has_legitimate_labels = (self.fraud == 0).any()
-        kept = self[~unlabelled] if unlabelled.any() and has_legitimate_labels else self
-        return Results.of(kept, fraud=kept.fraud == 1, amount=np.nan_to_num(np.abs(kept.amount)))
+        is_judged = has_label(self.fraud) if labels_cover else self.fraud != UNKNOWN
+        kept = self if is_judged.all() else self[is_judged]
+        return Results.of(kept, fraud=kept.fraud == 1)
+
+    def money(self, rows: np.ndarray) -> float:
+        """In the payments among these."""
+        return float(self.amount[rows & (self.amount > 0)].sum(dtype=float))
+
+    def reviews(self) -> int:
+        """The alerts whose cost is set against that money."""
+        return int(np.count_nonzero(self.alert & (self.action != Action.HOLD_OUT) & ~np.isnan(self.amount)))
 
 
 class SortedScores:
@@ -67,10 +77,6 @@ class SortedScores:
         return float(np.mean((below + below_or_tied) / 2 / len(self.legitimate)))
 
 
-def day_of(time: np.ndarray) -> np.ndarray:
-    return (time // DAY).astype(np.int32)
-
-
 def ranking_metrics(fraud: np.ndarray, score: np.ndarray) -> tuple[float | None, float | None]:
     """Average precision and ROC AUC; None where a class is absent.
 
@@ -84,7 +90,7 @@ def ranking_metrics(fraud: np.ndarray, score: np.ndarray) -> tuple[float | None,
 
 def daily_precision(results: Results, k: int) -> float | None:
     """The share of each day's k most suspect entities that had a fraud on that day, averaged over the days."""
-    day_starts = np.flatnonzero(np.diff(results.day)) + 1
+    day_starts = np.flatnonzero(np.diff(results.time // DAY)) + 1
     shares = []
     for rows in np.split(np.arange(len(results)), day_starts):
         entities = results.entity[rows]
@@ -112,7 +118,7 @@ def alert_metrics(results: Results, review_cost: float) -> dict[str, float | Non
     alerts = int(np.count_nonzero(results.alert))
     true_positives = int(np.count_nonzero(caught))
     held_out = results.action == Action.HOLD_OUT
-    money_caught = float(results.amount[caught & ~held_out].sum(dtype=float))
+    money_caught = results.money(caught & ~held_out)
     return {
         "frauds": frauds,
         "alerts": alerts,
@@ -120,8 +126,8 @@ def alert_metrics(results: Results, review_cost: float) -> dict[str, float | Non
         "recall": true_positives / frauds if frauds else None,
         "predicted_over_actual": float(results.score.sum(dtype=float)) / frauds if frauds else None,
         "money_caught": money_caught,
-        "money_missed": float(results.amount[missed].sum(dtype=float)),
-        "money_saved": money_caught - review_cost * (alerts - int(np.count_nonzero(held_out))),
+        "money_missed": results.money(missed),
+        "money_saved": money_caught - review_cost * results.reviews(),
     }
 
 
@@ -132,7 +138,7 @@ def _blocking_metrics(results: Results) -> dict[str, float | None]:
         "blocked": int(np.count_nonzero(blocked)),
         "blocked_legitimate": int(np.count_nonzero(blocked & ~results.fraud)),
         "held_out": int(np.count_nonzero(held_out)),
-        "money_lost_to_holdout": float(results.amount[held_out & results.fraud].sum(dtype=float)),
+        "money_lost_to_holdout": results.money(held_out & results.fraud),
     }
 
 
@@ -144,8 +150,7 @@ def beside_estimates(
     estimates = estimated_totals(monitor.snapshot())
     caught = estimates.pop("money_caught")
     if roles.amount:
-        acted_on = np.count_nonzero(results.alert & (results.action != Action.HOLD_OUT))
-        estimates["money_saved"] = caught and caught.less(review_cost * int(acted_on))
+        estimates["money_saved"] = caught and caught.less(review_cost * results.reviews())
     unknown = (None, None, None)
     return {
         name: dict(
@@ -160,6 +165,9 @@ def summarise(results: Results, roles: Roles, alerts: AlertSettings) -> dict[str
     average_precision, roc_auc = ranking_metrics(results.fraud, results.score)
     metrics = {"average_precision": average_precision, "roc_auc": roc_auc}
     metrics |= alert_metrics(results, alerts.review_cost)
+    refunds = results.amount[results.fraud & (results.amount < 0)]
+    if len(refunds):
+        metrics["money_in_fraudulent_refunds"] = -float(refunds.sum(dtype=float))
     if roles.entity:
         metrics["top_k_precision"] = daily_precision(results, alerts.top_k)
     if alerts.block_above is not None:

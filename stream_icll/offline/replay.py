@@ -13,7 +13,14 @@ import numpy as np
 from stream_icll.durations import UNITS
 from stream_icll.kafka import Client, Sender
 from stream_icll.kafka.topics import ensure_topics
-from stream_icll.offline.sending import SLICE, Message, send_keyed, wait_for_broker, written_times
+from stream_icll.offline.sending import (
+    SLICE,
+    Message,
+    send_keyed,
+    wait_for_broker,
+    written_labels,
+    written_times,
+)
 from stream_icll.offline.timeline import Timeline
 from stream_icll.schema.cells import to_column
 from stream_icll.schema.history import Chunk, History
@@ -86,7 +93,9 @@ class Replay:
         for start in range(0, max(1, len(due)), SLICE):
             part = due[start : start + SLICE]
             # With a --fraud-value, the service would take a 1 for just another value.
-            labels = part.fraud.astype(bool if self.roles.fraud_value else int).tolist()
+            labels = written_labels(
+                part.fraud, bool if self.roles.fraud_value or self.roles.unknown_value else int
+            )
             rows = zip(part.subject.tolist(), labels, self._times(part.known), strict=True)
             messages = [{"id": subject, "label": label, "time": known} for subject, label, known in rows]
             self._send(sender, self.kafka.labels_topic, part.subject.tolist(), messages)

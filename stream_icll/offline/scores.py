@@ -15,7 +15,7 @@ from stream_icll.schema.actions import DECISIONS, Action
 HELD = 65_536  # rows written at once, since a write has a fixed cost that a step's rows do not repay
 
 
-def _table(played: Played) -> pa.Table:
+def scores_table(played: Played) -> pa.Table:
     answers = played.step.answers
     action = answers.decisions.published_action
     rule = np.full(len(answers), None)
@@ -52,7 +52,7 @@ class _Writer:
         self._writing: Future[None] | None = None
 
     def add(self, played: Played) -> None:
-        self._held.append(_table(played))
+        self._held.append(scores_table(played))
         if sum(map(len, self._held)) >= HELD:
             self.flush()
 

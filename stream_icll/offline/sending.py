@@ -26,6 +26,11 @@ def written_times(seconds: np.ndarray, roles: Roles, *, dated: bool) -> list[Any
     return (numbers if (numbers % 1).any() else numbers.astype(np.int64)).tolist()
 
 
+def written_labels(fraud: np.ndarray, kind: type = bool) -> list[Any]:
+    """Null where the outcome will never be known."""
+    return list(map({0: kind(0), 1: kind(1)}.get, fraud.tolist()))
+
+
 def send_keyed(
     sender: Sender, topic: str, partitions: int, keys: Sequence[str | None], messages: Sequence[Message]
 ) -> None:

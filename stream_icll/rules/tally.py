@@ -30,9 +30,7 @@ def rows_by_rule(hits: np.ndarray) -> dict[str, list[int]]:
 
 def tally_hits(hits: np.ndarray, amount: np.ndarray, is_blocked: np.ndarray) -> Tally:
     return {
-        name: RuleCounts(
-            len(rows), float(np.nansum(np.abs(amount[rows]))), int(np.count_nonzero(~is_blocked[rows]))
-        )
+        name: RuleCounts(len(rows), float(amount[rows].sum()), int(np.count_nonzero(~is_blocked[rows])))
         for name, rows in rows_by_rule(hits).items()
     }
 
@@ -40,8 +38,6 @@ def tally_hits(hits: np.ndarray, amount: np.ndarray, is_blocked: np.ndarray) -> 
 def tally_frauds(hits: np.ndarray, amount: np.ndarray, change: np.ndarray) -> Tally:
     """`change` is +1 for a row that has become a fraud, and -1 for one that has ceased to be."""
     return {
-        name: RuleCounts(
-            frauds=int(change[rows].sum()), fraud_amount=float(np.nansum((change * np.abs(amount))[rows]))
-        )
+        name: RuleCounts(frauds=int(change[rows].sum()), fraud_amount=float(change[rows] @ amount[rows]))
         for name, rows in rows_by_rule(hits).items()
     }

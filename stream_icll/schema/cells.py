@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import NoneType
@@ -107,6 +108,17 @@ def read_names(texts: list[str]) -> list[str]:
     if suspect or not _BOOLEAN_NAMES.keys().isdisjoint(texts):
         return list(map(read_name, texts))
     return texts
+
+
+def fold(category: str) -> str:
+    """One spelling for those that differ only in case or in Unicode form.
+
+    >>> fold("Zürich") == fold("ZU\\u0308RICH")
+    True
+    """
+    if category.isascii():
+        return category.lower()
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", category).casefold())
 
 
 def spell_all(cells: Sequence[Any]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stream_icll.columns import Columns
-from stream_icll.schema.cells import flatten, spell
+from stream_icll.schema.cells import flatten, fold, spell
 from stream_icll.schema.encoder import MAX_COLUMNS, Encoder, encode_numbers
 from stream_icll.schema.numbers import LONG_CODE, read_feature
 from stream_icll.settings import Roles
@@ -41,7 +41,7 @@ class _ReadingCache(dict[str, tuple[float, int]]):
             self.clear()
         reading = read_feature(spell(text))
         if isinstance(reading, str):
-            self[text] = (nan, _ENCODER.hash(self._column, [reading]).item())
+            self[text] = (nan, _ENCODER.hash(self._column, [fold(reading)]).item())
         else:
             self[text] = (reading, 0)
         return self[text]

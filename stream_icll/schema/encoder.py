@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from math import nan
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +11,9 @@ import pyarrow as pa
 from stream_icll.durations import DAY
 from stream_icll.hashing import hash_ids, hash_values, owned_keys, scramble
 from stream_icll.jit import jit
-from stream_icll.schema.cells import distinct, read_names
+from stream_icll.schema.cells import distinct, fold, read_names
 from stream_icll.schema.derived import AGE, read_dates, read_groups
+from stream_icll.schema.money import NO_CURRENCY, currency_keys
 from stream_icll.schema.numbers import LONG_CODE, parse_amounts, read_feature
 from stream_icll.settings import Roles
 
@@ -29,10 +30,13 @@ class Transactions:
     digest: np.ndarray  # hash of the whole content, which tells a redelivery from a reused id
     time: np.ndarray
     amount: np.ndarray
+    currency: np.ndarray
+    is_update: np.ndarray  # by a change event, which makes it a new payment only if its id is new
     entities: np.ndarray  # a column for each of the roles' entities
     mirrors: np.ndarray  # the first two of those, each hashed as the other would be
     numbers: dict[str, np.ndarray]
     categories: dict[str, np.ndarray]
+    spellings: dict[str, np.ndarray]  # of some of those: the hashes as they were written, before any folding
 
     def __len__(self) -> int:
         return len(self.key)
@@ -81,6 +85,16 @@ def id_keys(ids: list[str]) -> np.ndarray:
     return hash_ids(read_names(ids))
 
 
+class _Feature(NamedTuple):
+    """One column, by row."""
+
+    numbers: np.ndarray
+    categories: np.ndarray
+    written: np.ndarray  # the same array, unless folding has changed a word
+    texts: list[str]  # the distinct ones, if any is a word
+    positions: np.ndarray  # among those
+
+
 class Encoder:
     """Reads tables into batches. No entity value gets past it."""
 
@@ -111,8 +125,9 @@ class Encoder:
         amount = np.full(len(key), nan if self.roles.amount else 1.0)
         numbers = {}
         categories = {}
+        spellings = {}
         for name, column in columns.items():
-            if name in self.roles.entity or name in self.roles.ignore:
+            if name in self.roles.entity or self.roles.ignores(name):
                 continue
             salt = self.salt(name)
             if name == self.roles.amount:
@@ -122,8 +137,10 @@ class Encoder:
                 category[:] = 0
                 _add_to_digest(digest, salt[0], number, category)
             else:
-                number, category, words, positions = self._feature(name, column, salt)
-                _add_to_digest(digest, salt[0], number, category)
+                number, category, written, words, positions = self._feature(name, column, salt)
+                _add_to_digest(digest, salt[0], number, written)
+                if written is not category:
+                    spellings[name] = written
                 derived |= self._groups(name, words, positions)
                 if dates := read_dates(words, self.roles):
                     numbers[f"{name}.{AGE}"], is_date = _ages(dates, len(words), positions, time)
@@ -132,7 +149,22 @@ class Encoder:
                 numbers[name] = number
             if category.any():
                 categories[name] = category
-        return Transactions(key, digest, time, amount, entities, mirrors, numbers, derived | categories)
+        currency = columns.get(self.roles.currency or "")
+        return Transactions(
+            key=key,
+            digest=digest,
+            time=time,
+            amount=amount,
+            currency=np.full(len(key), NO_CURRENCY, np.uint64)
+            if currency is None
+            else currency_keys(currency),
+            is_update=np.zeros(len(key), bool),
+            entities=entities,
+            mirrors=mirrors,
+            numbers=numbers,
+            categories=derived | categories,
+            spellings=spellings,
+        )
 
     def hash(self, name: str, texts: list[str]) -> np.ndarray:
         return hash_values(self._secret, name, texts)
@@ -163,30 +195,25 @@ class Encoder:
             for kind, groups in read_groups(texts).items()
         }
 
-    def _feature(
-        self, name: str, column: pa.Array, salt: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, list[str], np.ndarray]:
-        """A column's numbers and categories; and if any cell is a word, the distinct texts and each row's."""
+    def _feature(self, name: str, column: pa.Array, salt: np.ndarray) -> _Feature:
         kind = column.type
         if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
             values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
             numbers, categories, any_long = encode_numbers(values, salt)
             if not any_long:
-                return numbers, categories, [], np.empty(0, int)
+                return _Feature(numbers, categories, categories, [], np.empty(0, int))
         texts, positions = distinct(column)
         readings: list[Any] = list(map(read_feature, texts))
-        words = [i for i, reading in enumerate(readings) if type(reading) is str]
-        if len(words) == len(texts):
-            return (
-                np.full(len(positions), nan, np.float32),
-                self.hash(name, readings)[positions],
-                texts,
-                positions,
-            )
+        at = [i for i, reading in enumerate(readings) if type(reading) is str]
+        words = [readings[i] for i in at]
         values = np.array([nan if type(reading) is str else reading for reading in readings], np.float64)
-        numbers, categories, _ = encode_numbers(values, salt)
-        categories[words] = self.hash(name, [readings[i] for i in words])
-        return numbers[positions], categories[positions], texts if words else [], positions
+        numbers, codes, _ = encode_numbers(values, salt)
+        codes[at] = self.hash(name, words)
+        categories = written = codes[positions]
+        if (folded := list(map(fold, words))) != words:
+            codes[at] = self.hash(name, folded)
+            categories = codes[positions]
+        return _Feature(numbers[positions], categories, written, texts if words else [], positions)
 
 
 def _ages(

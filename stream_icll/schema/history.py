@@ -17,8 +17,13 @@ class Chunk:
     ids: pa.Array  # text, exactly as written
     time: np.ndarray  # seconds: since 1970 UTC for dates, else the column's value in its unit
     table: pa.Table  # all but the id, time, label, label time and ignored columns; the amount as float64
-    fraud: np.ndarray  # int8: 1, 0, or -1 where not yet known
+    fraud: np.ndarray  # int8: 1, 0, BLANK where not yet known, or UNKNOWN where it never will be
     known: np.ndarray  # when the label became known, in the same seconds; NaN where the files do not say
+    rows: np.ndarray  # their positions in the files or the frame, from 0
+
+
+def has_label(fraud: np.ndarray) -> np.ndarray:
+    return (fraud == 0) | (fraud == 1)
 
 
 class History(Protocol):

@@ -1,5 +1,6 @@
 """Transaction and label messages to the detector's batches."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,11 +13,22 @@ import pyarrow as pa
 from stream_icll.schema.cells import follow_aliases, spell, spell_all, spell_column, to_column
 from stream_icll.schema.encoder import MAX_COLUMNS, Encoder, Transactions, id_keys
 from stream_icll.schema.labels import NO_FILE, RETRACTION, Labels, Source, Status
+from stream_icll.schema.numbers import BASE64_ADVICE, is_base64
 from stream_icll.schema.outcomes import BLANK, UNREADABLE, parse_labels
-from stream_icll.schema.payloads import Fields, FramedReader, PayloadReader, SchemaHeaders, Unreadable
+from stream_icll.schema.payloads import (
+    Deletion,
+    Fields,
+    FramedReader,
+    PayloadReader,
+    SchemaHeaders,
+    Unreadable,
+    Update,
+)
 from stream_icll.schema.times import parse_times
 
-__all__ = ["SCHEMA_HEADER", "Decoder", "Parsed", "Unreadable"]
+__all__ = ["SCHEMA_HEADER", "Decoder", "Deletion", "Parsed", "Unreadable"]
+
+log = logging.getLogger(__name__)
 
 MAX_ID_LENGTH = 256  # an id is copied into its score; this holds several UUIDs
 SCHEMA_HEADER = "__value_schema_id"
@@ -53,7 +65,7 @@ class Parsed:
         return cls([], [], np.empty(0))
 
     def readable(self) -> "Parsed":
-        rows = [row for row, each in enumerate(self.content) if type(each) is not Unreadable]
+        rows = [row for row, each in enumerate(self.content) if not isinstance(each, Unreadable)]
         if len(rows) == len(self.content):
             return self
         return Parsed([self.content[row] for row in rows], [self.ids[row] for row in rows], self.time[rows])
@@ -63,7 +75,7 @@ class Parsed:
         refusal = Unreadable(reason)
         refusal.field = field
         for row in np.flatnonzero(rows):
-            if type(self.content[row]) is not Unreadable:
+            if not isinstance(self.content[row], Unreadable):
                 self.content[row] = refusal
 
 
@@ -75,29 +87,32 @@ class Decoder:
         self._encoder = encoder
         self.roles = roles
         self._payloads = PayloadReader(max_bytes, registry)
-        self._no_features = {
-            roles.id_field,
-            *roles.time_fields,
-            roles.label,
-            *roles.ignore,
-        } - roles.entity_columns
+        self._no_features = {roles.id_field, *roles.time_fields, roles.label} - roles.entity_columns
         self._label_aliases = {
             new: old for new, old in roles.aliases.items() if old in LABEL_FIELDS and new not in LABEL_FIELDS
         }
         self._aliases = roles.aliases
+        self._label_fields = roles.label_fields
+        self._has_warned = False
 
     def parse_transactions(
         self, values: Sequence[bytes | None], schema_headers: SchemaHeaders = None
     ) -> Parsed:
         names = self.roles.time_fields
-        parsed, _ = self._parse(values, schema_headers, self._aliases, self.roles.id_field, names)
+        content, objects = self._payloads.read(values, schema_headers)
+        if self._aliases:
+            for fields in objects:
+                follow_aliases(fields, self._aliases)
+        parsed = self._identified(content, objects, self.roles.id_field, names)
         parsed.refuse(
             np.isnan(parsed.time), f"no readable time in {' and '.join(map(repr, names))}", names[0]
         )
         return parsed
 
     def parse_labels(self, values: Sequence[bytes | None], schema_headers: SchemaHeaders = None) -> Parsed:
-        parsed, objects = self._parse(values, schema_headers, self._label_aliases, "id", ["time"])
+        content, objects = self._payloads.read(values, schema_headers)
+        objects = [self._by_role(each) for each in objects] if self._needs_renaming(objects) else objects
+        parsed = self._identified(content, objects, "id", ["time"])
         status = self._outcomes(_cells(objects, "label"))
         has_label = np.fromiter(map(dict.__contains__, objects, repeat("label")), bool)
         no_answer = status == BLANK
@@ -126,7 +141,7 @@ class Decoder:
         if file.any():
             said = map(Said, status.tolist(), source.tolist(), file.tolist())
         parsed.content = [
-            each if type(each) is Unreadable else says
+            each if isinstance(each, Unreadable) else says
             for each, says in zip(parsed.content, said, strict=True)
         ]
         return parsed
@@ -135,8 +150,20 @@ class Decoder:
         names = set().union(*rows)
         if len(names) > MAX_COLUMNS:
             names = {name for name, _ in Counter(chain.from_iterable(rows)).most_common(MAX_COLUMNS)}
-        columns = {name: to_column(_cells(rows, name)) for name in names - self._no_features}
-        return self._encoder.read(ids, time, columns)
+        names = {name for name in names - self._no_features if not self.roles.ignores(name)}
+        columns = {name: to_column(_cells(rows, name)) for name in names}
+        transactions = self._encoder.read(ids, time, columns)
+        if Update in map(type, rows):
+            transactions.is_update = np.array([type(row) is Update for row in rows])
+        if self.roles.amount and not self._has_warned:
+            self._check_amounts(rows, transactions.amount, self.roles.amount)
+        return transactions
+
+    def _check_amounts(self, rows: Sequence[Fields], amount: np.ndarray, name: str) -> None:
+        cells = [rows[row].get(name) for row in np.isnan(amount).nonzero()[0].tolist()]
+        if any(type(cell) is str and is_base64(spell(cell)) for cell in cells):
+            self._has_warned = True
+            log.error("Transactions are scored without their %r: %s", name, BASE64_ADVICE)
 
     def labels(self, said: Sequence[Said], ids: list[str], time: np.ndarray) -> Labels:
         status = np.array([each.status for each in said], np.int8)
@@ -144,25 +171,31 @@ class Decoder:
         file = np.array([each.file for each in said], np.int64)
         return Labels(id_keys(ids), time, status, source, file)
 
-    def _parse(
-        self,
-        values: Sequence[bytes | None],
-        headers: SchemaHeaders,
-        aliases: Mapping[str, str],
-        id_name: str,
-        time_names: Sequence[str],
-    ) -> tuple[Parsed, list[Fields]]:
-        """What transactions and labels have in common, and each message's fields."""
-        content, objects = self._payloads.read(values, headers)
-        if aliases:
-            for fields in objects:
-                follow_aliases(fields, aliases)
+    def _needs_renaming(self, labels: list[Fields]) -> bool:
+        is_usual = all("id" in each and "label" in each for each in labels)
+        return bool(self._label_fields or self._label_aliases or not is_usual)
+
+    def _by_role(self, label: Fields) -> Fields:
+        """A name that the user gives wins over the usual one, and that over the transactions' own."""
+        follow_aliases(label, self._label_aliases)
+        borrowed = {"id": self.roles.id, "label": self.roles.label}
+        found = {role: label[name] for role, name in borrowed.items() if name in label}
+        found |= {role: label[role] for role in LABEL_FIELDS if role in label}
+        found |= {role: label[name] for role, name in self._label_fields.items() if name in label}
+        if self._label_fields.get("label") == "" and found.keys().isdisjoint(("label", "outcome", "undo")):
+            found["label"] = True
+        return found
+
+    def _identified(
+        self, content: list[Any], objects: list[Fields], id_name: str, time_names: Sequence[str]
+    ) -> Parsed:
+        """What transactions and labels have in common."""
         parsed = Parsed(content, _ids(_cells(objects, id_name)), self._times(objects, time_names))
         parsed.refuse(_lengths(objects) > MAX_COLUMNS, f"more than {MAX_COLUMNS} fields")
         lengths = _lengths(parsed.ids)
         parsed.refuse(lengths == 0, f"no id in {id_name!r}", id_name)
         parsed.refuse(lengths > MAX_ID_LENGTH, f"an id longer than {MAX_ID_LENGTH} characters", id_name)
-        return parsed, objects
+        return parsed
 
     def _times(self, objects: list[Fields], names: Sequence[str]) -> np.ndarray:
         first, *rest = (to_column(_cells(objects, name)) for name in names)
@@ -175,8 +208,8 @@ class Decoder:
 
     def _outcomes(self, cells: list[Any]) -> np.ndarray:
         """A JSON boolean says whether it was fraud, whatever the --fraud-value."""
-        outcomes = parse_labels(to_column(cells), self.roles.fraud_value)
-        if self.roles.fraud_value is not None:
+        outcomes = parse_labels(to_column(cells), self.roles.fraud_value, self.roles.unknown_value)
+        if self.roles.fraud_value is not None or self.roles.unknown_value is not None:
             for row, cell in enumerate(cells):
                 if type(cell) is bool:
                     outcomes[row] = cell

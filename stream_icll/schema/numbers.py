@@ -25,6 +25,12 @@ NUMBER_OUTLINE = (
 _OUTLINE = re.compile(NUMBER_OUTLINE)
 _TO_ASCII = str.maketrans(_MINUS + _APOSTROPHE + _SPACES, "-'   ", _CURRENCY_SIGNS)
 _CURRENCY_CODE = re.compile(r"^(?:[A-Z]{3}|[A-Z]{1,2}(?=\$))|(?:[A-Z]{3}|kr\.?|zł|Kč)$")
+# Such as AYN9, which is no amount of 9 in the currency AYN.
+_BASE64 = re.compile(r"(?=.*[A-Za-z=])(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}")
+BASE64_ADVICE = (
+    "it looks like a Kafka Connect decimal without its schema; set the converter's schemas.enable=true or"
+    " decimal.format=NUMERIC, or Debezium's decimal.handling.mode=string"
+)
 _GROUPED = {
     ".": re.compile(r"[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}|(?:[,' ]\d{3})+)(?:\.\d*)?"),
     ",": re.compile(r"[1-9]\d{0,2}(?:[.' ]\d{3})+(?:,\d*)?"),
@@ -73,7 +79,12 @@ def parse_amounts(column: pa.Array, decimal: str | None = None) -> np.ndarray:
 
 
 def without_currency(text: str) -> str:
-    return _CURRENCY_CODE.sub("", text)
+    return text if len(text) == 4 and is_base64(text) else _CURRENCY_CODE.sub("", text)
+
+
+def is_base64(text: str) -> bool:
+    """Whether it could be the bytes of a decimal."""
+    return len(text) <= 12 and _BASE64.fullmatch(text) is not None
 
 
 def both_readings(text: str) -> tuple[float, float]:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from stream_icll.schema.cells import flatten
+from stream_icll.schema.envelopes import Change, Fields, may_be_wrapped, unwrap
 
 MAX_DEPTH = 8  # deeper than any payment schema, and far from Python's recursion limit
 MAX_PREFIX_LENGTH = 1_000  # a nested object's name is copied into each of its fields'
 
-Fields = dict[str, Any]
 SchemaHeaders = Sequence[bytes | None] | None  # each record's schema id, where a header gives one
 
 _decode = msgspec.json.Decoder().decode
@@ -24,6 +24,14 @@ class Unreadable(Exception):
     """Why a message is a dead letter."""
 
     field: str | None = None  # whose value was missing or unreadable, if that is why
+
+
+class Deletion(Unreadable):
+    """A change event without a row, or the tombstone after it. It is passed over, and is no dead letter."""
+
+
+class Update(dict[str, Any]):
+    """The fields of a row that may have been sent before."""
 
 
 class Framed(NamedTuple):
@@ -51,19 +59,22 @@ class PayloadReader:
         with suppress(TypeError, ValueError, msgspec.DecodeError):  # most batches hold only flat JSON objects
             if max(map(len, values)) <= self._max_bytes:
                 objects = list(map(_decode_flat, values))
-                return objects.copy(), objects
+                if not any(map(may_be_wrapped, objects)):
+                    return objects.copy(), objects
         content: list[Any] = list(map(self._read_one, values, repeat(None) if headers is None else headers))
         framed = {row: each for row, each in enumerate(content) if type(each) is Framed}
         if framed:
-            plain = sum(type(each) is dict for each in content)
+            plain = sum(isinstance(each, dict) for each in content)
             for row, fields in zip(framed, self._read_framed(list(framed.values()), plain), strict=True):
                 content[row] = fields
-        return content, [each if type(each) is dict else {} for each in content]
+        return content, [each if isinstance(each, dict) else {} for each in content]
 
     def _read_one(self, value: bytes | None, header: bytes | None) -> Fields | Framed | Unreadable:
         """A JSON object needs no schema, so it is read as it is even if a header names one."""
+        if value is None:
+            return Deletion("a tombstone")
         if not value:
-            return Unreadable("empty (a tombstone)")
+            return Unreadable("empty")
         if len(value) > self._max_bytes:
             return Unreadable(f"larger than {self._max_bytes} bytes")
         if value[0] == 0:
@@ -74,12 +85,12 @@ class PayloadReader:
                 raise Unreadable("not an object")
         except Unreadable as reason:
             return Unreadable(*reason.args) if header is None else Framed(value, header)
-        return _flat(fields)
+        return _own_fields(fields)
 
     def _read_framed(self, messages: Sequence[Framed], plain: int) -> list[Fields | Unreadable]:
         if self._registry is None:
             return [Unreadable("not valid JSON; if it has a schema, give --schema-registry")] * len(messages)
-        return list(map(_flat, self._registry.read(messages, plain)))
+        return list(map(_own_fields, self._registry.read(messages, plain)))
 
 
 def parse_json(value: bytes) -> Any:
@@ -99,8 +110,23 @@ def parse_json(value: bytes) -> Any:
         raise Unreadable("not valid JSON") from None
 
 
-def _flat(fields: Fields | Unreadable) -> Fields | Unreadable:
-    if isinstance(fields, Unreadable) or not {dict, list} & set(map(type, fields.values())):
+def _own_fields(message: Fields | Unreadable) -> Fields | Unreadable:
+    if isinstance(message, Unreadable):
+        return message
+    if not may_be_wrapped(message):
+        return _flat(message)
+    try:
+        row = unwrap(message)
+    except RecursionError:
+        return Unreadable(f"nested more than {MAX_DEPTH} levels deep")
+    if row.change is Change.DELETE:
+        return Deletion("a delete event")
+    fields = _flat(row.fields)
+    return Update(fields) if row.change is Change.UPDATE and isinstance(fields, dict) else fields
+
+
+def _flat(fields: Fields) -> Fields | Unreadable:
+    if not {dict, list} & set(map(type, fields.values())):
         return fields
     if _is_deeper(fields, MAX_DEPTH):
         return Unreadable(f"nested more than {MAX_DEPTH} levels deep")

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from stream_icll.durations import HOUR, MINUTE, UNITS
 from stream_icll.schema.cells import FEW_CELLS, LONGEST_VALUE, read_each, spell_column, try_cast
 from stream_icll.schema.numbers import PLAIN_NUMBER, plain_numbers
+from stream_icll.schema.zones import without_zone
 from stream_icll.settings import Roles
 
 LATEST = 1e13  # seconds; no stream's clock gets there
@@ -40,6 +41,15 @@ def read_time(text: str, roles: Roles) -> float:
     [86400.0, 1040400.0, nan, 60.0]
     """
     pattern = roles.time_format
+    local, ahead = without_zone(text)
+    if local != text:
+        seconds = _read_time(local, pattern and re.sub(r" \(?%Z\)?", "", pattern), roles.time_unit) - ahead
+        if isfinite(seconds):
+            return seconds
+    return _read_time(text, pattern, roles.time_unit)
+
+
+def _read_time(text: str, pattern: str | None, unit: str | None) -> float:
     order = _day_order(pattern)
     if pattern and not order:
         seconds = _strptime(text, pattern)
@@ -47,7 +57,7 @@ def read_time(text: str, roles: Roles) -> float:
         if isfinite(seconds) or PLAIN_NUMBER.fullmatch(text):
             return seconds
     if PLAIN_NUMBER.fullmatch(text):
-        return _read_count(float(text), roles.time_unit)
+        return _read_count(float(text), unit)
     if len(text) > LONGEST_VALUE:
         return nan
     with suppress(ValueError):

@@ -34,6 +34,6 @@ def batch_of(decoder: Decoder, transactions: Parsed, labels: Parsed) -> Batch:
 def _count_roles(messages: Parsed, names: Sequence[str]) -> dict[str, RoleCount]:
     if not messages.content:
         return {}
-    refused = Counter(each.field for each in messages.content if type(each) is Unreadable)
+    refused = Counter(each.field for each in messages.content if isinstance(each, Unreadable))
     readable = len(messages.content) - refused.total()
     return {name: RoleCount(readable, readable + refused[name], is_feature=False) for name in names}

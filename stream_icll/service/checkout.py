@@ -127,7 +127,7 @@ def _parse(
     for at, messages in of_kind.items():
         end = start + len(messages)
         for item, content in enumerate(parsed.content[start:end]):
-            if type(content) is Unreadable:
+            if isinstance(content, Unreadable):
                 refusals[at] = Refusal(item, str(content))
                 is_refused[start:end] = True
                 break

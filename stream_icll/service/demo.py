@@ -95,7 +95,7 @@ class Demo:
         ]
         score = np.array([each.score for each in scores])
         alert = np.array([each.alert for each in scores])
-        figures = alert_metrics(Results(fraud, score, alert, *np.zeros((4, len(fraud)))), 0)
+        figures = alert_metrics(Results(fraud, score, alert, *np.zeros((5, len(fraud)))), 0)
         note = "  warming up" if scores[0].warming_up else "  fraud wave" * (WAVE[0] <= day < WAVE[1])
         period = {"days": f"{day + 1}-{day + PERIOD}", "payments": len(fraud), "note": note}
         period["blocked"] = sum(each.decision == "block" for each in scores)

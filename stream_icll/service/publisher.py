@@ -3,6 +3,7 @@
 import logging
 import re
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from threading import Event
 
@@ -12,7 +13,7 @@ from stream_icll.errors import BrokerError
 from stream_icll.kafka import Sender
 from stream_icll.kafka.seam import TIMEOUT
 from stream_icll.kafka.topics import partition_of
-from stream_icll.schema.messages import SCHEMA_HEADER, Unreadable
+from stream_icll.schema.messages import SCHEMA_HEADER, Deletion, Unreadable
 from stream_icll.service.buffers import Messages
 from stream_icll.service.reporting import Reporter
 from stream_icll.settings import KafkaSettings
@@ -72,11 +73,17 @@ class Publisher:
             self._sender.send(self._settings.drift_topic, [(0, key, value) for key, value in incidents])
 
     def dead_letters(self, origin: str, messages: Messages) -> Messages:
-        """Pass the unreadable messages on as they came, and return the others."""
-        dead = [row for row, content in enumerate(messages.content.tolist()) if type(content) is Unreadable]
+        """Pass the unreadable messages on as they came, and return those that are neither that nor deletions."""
+        unusable = [row for row, each in enumerate(messages.content.tolist()) if isinstance(each, Unreadable)]
+        if not unusable:
+            return messages
+        dead = [row for row in unusable if not isinstance(messages.content[row], Deletion)]
         for row in dead:
             self._dead_letter(origin, messages, row)
-        return messages[np.delete(np.arange(len(messages)), dead)] if dead else messages
+        if dead:
+            self.wait_until_delivered()
+        self._reporter.count(Counter(dead_letters=len(dead), deletes=len(unusable) - len(dead)))
+        return messages[np.delete(np.arange(len(messages)), unusable)]
 
     def _dead_letter(self, origin: str, messages: Messages, row: int) -> None:
         value = messages.value[row] or b""

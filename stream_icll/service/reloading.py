@@ -1,4 +1,4 @@
-"""Rules, lists and alert settings, read again while the service runs."""
+"""Rules, lists, rates and alert settings, read again while the service runs."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from threading import Event, Thread
 
 from stream_icll.errors import UserError
 from stream_icll.features.admission import FIRST_ROWS
+from stream_icll.files.rates import read_rates
 from stream_icll.rules.files import files_of, read_rules
 from stream_icll.service.service import Service
 from stream_icll.settings import AlertSettings
@@ -58,7 +59,10 @@ class Reloader:
             earlier = stamps
 
     def _watched(self, alerts: AlertSettings) -> list[Path]:
-        return [*filter(None, [self.config]), *(files_of(alerts.rules) if alerts.rules else ())]
+        return [
+            *filter(None, [self.config, self.service.roles.rates]),
+            *(files_of(alerts.rules) if alerts.rules else ()),
+        ]
 
     def _reload(self) -> None:
         self._loaded = _stamps(self._files)
@@ -68,7 +72,7 @@ class Reloader:
             self._files = self._watched(alerts)
             self._loaded = _stamps(self._files)
             rules = read_rules(alerts.rules)
-            self.service.reconfigure(alerts, rules)
+            self.service.reconfigure(alerts, rules, read_rates(self.service.roles.rates))
         except UserError as problem:
             self._reject(f"{problem}. The earlier rules and alert settings stay in force")
             return

@@ -10,6 +10,7 @@ from functools import partial
 from threading import Event, Lock
 
 from stream_icll.errors import BrokerError, Reconnect, RetryableError
+from stream_icll.files.rates import read_rates
 from stream_icll.kafka import Client
 from stream_icll.kafka.registry import RegistryReader
 from stream_icll.kafka.topics import ensure_topics
@@ -19,6 +20,7 @@ from stream_icll.processor import Processor
 from stream_icll.rules.book import RuleBook
 from stream_icll.rules.files import read_rules
 from stream_icll.schema.messages import Decoder
+from stream_icll.schema.money import Rates
 from stream_icll.service.checkout import Checkout
 from stream_icll.service.cluster import ClusterWatch
 from stream_icll.service.pacing import Pacer
@@ -54,6 +56,7 @@ class Service:
 
     def __post_init__(self) -> None:
         self.rules = read_rules(self.alerts.rules)
+        self.rates = read_rates(self.roles.rates)
         self._configuring = Lock()
         self.processor: Processor | None = None
         self.checkout = Checkout(self.kafka, has_kafka=self.client is not None) if self.has_api else None
@@ -67,14 +70,16 @@ class Service:
     def monitor(self) -> Monitor:
         return self.processor.monitor if self.processor else Monitor()
 
-    def reconfigure(self, alerts: AlertSettings, rules: RuleBook) -> None:
+    def reconfigure(self, alerts: AlertSettings, rules: RuleBook, rates: Rates) -> None:
         """From the next step on, unless they are refused. Any thread may call it."""
         with self._configuring:
             if self.processor:
                 self.processor.check(alerts, rules)
                 self.processor.configuration = (alerts, rules)
+                self.processor.rates = rates
             self.alerts = alerts
             self.rules = rules
+            self.rates = rates
 
     def run(self) -> None:
         loops: list[Callable[[Session], None]] = []
@@ -134,6 +139,7 @@ class Service:
         state = StateManager(storage, self.roles, self.model, self.state.hash_key, exclusive=self.has_api)
         processor = Processor(state, self.model, self.alerts, self.metrics.state)
         processor.publishes_incidents = self.client is not None and not shared
+        processor.rates = self.rates
         if earlier_metrics := processor.recover():
             self.metrics.resume(earlier_metrics)
         with self._configuring:
@@ -141,6 +147,7 @@ class Service:
             if self.processor is None:
                 processor.check(self.alerts, self.rules)
             processor.configuration = (self.alerts, self.rules)
+            processor.rates = self.rates
             self.processor = processor
         return processor
 

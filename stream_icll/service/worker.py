@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass
@@ -89,9 +88,7 @@ class Worker:
 
         # 1. Pass on what cannot be read.
         transactions = self.publisher.dead_letters(self.settings.transactions_topic, intake.transactions)
-        labels = self.publisher.dead_letters(self.settings.labels_topic, intake.labels)
-        if dead_letters := len(intake) - len(transactions) - len(labels):
-            self.publisher.wait_until_delivered()
+        self.publisher.dead_letters(self.settings.labels_topic, intake.labels)
 
         # 2. Commit the step with the labels' offsets. The transactions' stay behind: should the process die now,
         # they are read again, and get their stored scores.
@@ -99,7 +96,6 @@ class Worker:
         batch.progress = self._of_labels(progress) if len(transactions) else progress
         batch.watermark = min(self.pacer.others_watermark, progress.watermark)
         result = self.session.process(batch)
-        self.session.reporter.count(Counter(dead_letters=dead_letters))
 
         # 3. Publish its scores, and what waits in the outbox.
         if result.step and len(transactions):

@@ -130,11 +130,14 @@ def heads(columns: StateDict) -> StateDict:
 
 
 def bodies(columns: StateDict) -> StateDict:
-    """Every alert was a review."""
+    """Every alert was a review, and every amount was in one currency."""
     return _renamed(columns) | {
         "action": columns["alert"].astype(np.int8),
         "pass_probability": np.ones(len(columns["alert"]), np.float32),
         "ruling": np.zeros(len(columns["alert"]), np.int8),
+        "written_amount": columns["amount"],
+        "currency": np.zeros(len(columns["alert"]), np.uint64),
+        "is_converted": np.ones(len(columns["alert"]), bool),
         "dissent": np.full(len(columns["alert"]), np.nan, np.float32),
     }
 
@@ -173,6 +176,7 @@ def journal_entry(old: StateDict) -> StateDict:
         "clock": _clock(old["clock"]),
         "transactions": unless_empty(bodies(heads(old["entries"]))),
         "categories": old["categories"],
+        "respelled": np.empty((0, 2), np.uint64),
         "examples": unless_empty(_examples(old["examples"])),
         "inputs": unless_empty({"time": old["probe"]["time"], "values": old["probe"]["values"]}),
         "changed": unless_empty(bodies(heads(changes))),
@@ -199,6 +203,7 @@ def checkpoint(old: StateDict) -> StateDict:
         "retirements": 0,
         "detector": {
             "clock": _clock(detector["clock"]),
+            "exchange": {"home": None, "sizes": []},
             "featurizer": {
                 "histories": featurizer["histories"] | {"names": _HISTORY_COUNTERS.split()},
                 "fraud_log": {"names": [], "entities": np.empty(0, np.uint64), "values": np.empty((0, 0))},
@@ -265,6 +270,7 @@ def _monitor(old: StateDict) -> StateDict:
     return old | {
         "shift": 0.0,
         "rules": [],
+        "currencies": [],
         "alerts": [alert | {"reasons": list(map(_unquoted, alert["reasons"]))} for alert in old["alerts"]],
         "roles": {"roles": [], "spans": [], "change": None},
         "strays": {"change": None},

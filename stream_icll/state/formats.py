@@ -148,6 +148,7 @@ _BODIES = {
             ("dissent", "<f4"),
             ("ruling", "i1"),
         ],
+        *[("written_amount", "<f8"), ("currency", "<u8"), ("is_converted", "?")],
     ],
 }
 
@@ -176,6 +177,7 @@ _TRANSACTIONS = (
     *("row_id", "key", "digest", "time", "active_time", "amount", "entities", "deviation"),
     *("score", "margin", "dissent", "layer1", "layer2", "version", "warming_up"),
     *("action", "pass_probability", "ruling"),
+    *("written_amount", "currency", "is_converted"),
     *_OUTCOMES,
 )
 _EXAMPLES = (
@@ -189,6 +191,7 @@ JOURNAL_ENTRY = {
     "clock": _CLOCK,
     "transactions": _TRANSACTIONS,
     "categories": None,
+    "respelled": None,
     "examples": _EXAMPLES,
     "inputs": ("time", "values"),
     "changed": _TRANSACTIONS,
@@ -266,7 +269,7 @@ _RATE = {
     "change": _CHANGE,
 }
 _MONITOR = {
-    **dict.fromkeys(("now", "shift", "alerts", "model", "waiting", "rows", "calls")),
+    **dict.fromkeys(("now", "shift", "alerts", "model", "waiting", "rows", "calls", "currencies")),
     "delays": _DELAYS,
     "review_delays": _DELAYS,
     "unconfirmed": ("spans",),
@@ -307,6 +310,7 @@ CHECKPOINT = {
     "retirements": None,  # how many its features have been through
     "detector": {
         "clock": _CLOCK,
+        "exchange": ("home", "sizes"),
         "featurizer": {
             "histories": _COUNTERS,
             "fraud_log": ("names", "entities", "values"),

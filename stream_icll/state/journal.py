@@ -78,6 +78,7 @@ def _encode(entry: JournalEntry, undo: Undo) -> bytes:
         "clock": vars(entry.clock),
         "transactions": table(entry.transactions),
         "categories": entry.categories,
+        "respelled": entry.respelled,
         "examples": table(entry.examples),
         "inputs": table(entry.inputs),
         "changed": table(labels.changes.transactions),
@@ -123,6 +124,7 @@ def _entry(stored: StateDict) -> JournalEntry:
         clock=Clock(**stored["clock"]),
         transactions=table(ScoredTransactions, "transactions"),
         categories=stored["categories"],
+        respelled=stored["respelled"],
         examples=table(Examples, "examples"),
         inputs=table(InputSample, "inputs"),
         labels=AppliedLabels(

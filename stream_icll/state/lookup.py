@@ -14,6 +14,7 @@ from stream_icll.schema.actions import DECISIONS, Action
 from stream_icll.schema.cells import spell
 from stream_icll.schema.encoder import id_keys
 from stream_icll.schema.labels import Labels, Source, Status
+from stream_icll.schema.money import currency_name
 from stream_icll.settings import Roles
 from stream_icll.state.storage import Storage
 from stream_icll.state.transaction_store import SqlTransactionStore
@@ -37,6 +38,7 @@ class Explanation(msgspec.Struct):
     id: str
     time: str | float
     amount: float | None
+    currency: str | None
     score: float
     alert: bool
     decision: str
@@ -116,7 +118,8 @@ def _explain(
     return Explanation(
         id=transaction_id,
         time=show_time(row.time.item() + shift),
-        amount=_unless_missing(row.amount) if roles.amount else None,
+        amount=_unless_missing(row.money.written_amount) if roles.amount else None,
+        currency=currency_name(currency) if (currency := row.money.currency.item()) else None,
         score=row.scores.score.item(),
         alert=action != Action.ALLOW,
         decision=DECISIONS[action],

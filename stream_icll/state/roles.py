@@ -11,7 +11,13 @@ from stream_icll.state.formats import Metadata
 log = logging.getLogger(__name__)
 
 _BINDING = ("time", "time_unit", "id", "amount", "entity", "ignore")
-_DEFAULTS = ("label", "time_format", "fraud_value")  # stored too, but free to change
+_DEFAULTS = (
+    "label",
+    "time_format",
+    "fraud_value",
+    "unknown_value",
+    "currency",
+)  # stored too, but free to change
 _UNORDERED = ("entity", "ignore")
 _OPTIONAL = ("id", "time", "time_unit")  # a history need not have named these
 
@@ -29,7 +35,7 @@ def agree_roles(metadata: Metadata, roles: Roles, histories: bool) -> Roles:
     if stored.pop("histories") != histories:
         flag = "--no-histories" if histories else "--histories"
         raise UserError(f"This state was made with {flag}; keep that, or start a new state")
-    if replace(roles, segment=(), alias=()) == Roles():
+    if replace(roles, segment=(), alias=(), label_field=(), rates=None) == Roles():
         return replace(roles, **stored)
     added = tuple(name for name in dict.fromkeys(roles.entity) if name not in stored["entity"])
     for name in _BINDING:
@@ -45,7 +51,10 @@ def agree_roles(metadata: Metadata, roles: Roles, histories: bool) -> Roles:
         log.info("Adding the entity %s", ", ".join(added))
         metadata.roles |= {"entity": stored["entity"] + added, "ignore": roles.ignore}
         metadata.generation += 1
-    return replace(roles, entity=stored["entity"] + added)
+    # A history's currency may have been inferred, and to drop it would be to add yen to dollars.
+    currency = roles.currency or stored.get("currency")
+    metadata.roles |= {"currency": currency}
+    return replace(roles, entity=stored["entity"] + added, currency=currency)
 
 
 def _flags(name: str, value: tuple[str, ...] | str | None) -> str:

@@ -72,7 +72,7 @@ def _calibration(fraud: np.ndarray, score: np.ndarray) -> Curve:
 
 def _money_saved(scores: SortedScores, fraud_amounts: np.ndarray, review_cost: float) -> Curve:
     """The money caught less the cost of reviews, by threshold. The amounts are in the order of `scores.frauds`."""
-    money_in_top = np.append(0, plausible_amounts(fraud_amounts)[::-1].cumsum())
+    money_in_top = np.append(0, plausible_amounts(fraud_amounts).clip(0)[::-1].cumsum())
     caught = scores.true_positives(MONEY_THRESHOLDS)
     alerts = caught + scores.false_positives(MONEY_THRESHOLDS)
     return MONEY_THRESHOLDS, money_in_top[caught] - review_cost * alerts

@@ -17,27 +17,29 @@ from stream_icll.monitor.view import stream_view
 from stream_icll.web.curves import LabelledScores, curves
 
 
-def write_report(
-    path: str | Path,
+def render_report(
     *,
     title: str,
     metrics: dict[str, str],
     runs: dict[str, LabelledScores],
     monitor: Monitor | None,
     review_cost: float,
-    ranking: list[dict[str, str]] | None = None,
+    tables: dict[str, list[dict[str, str]]] | None = None,
     notes: Sequence[str] = (),
-) -> None:
+) -> str:
     """`metrics` head the page, `runs` share the curve charts, and `monitor` adds the charts over time."""
     data = {
         "figures": list(metrics.items()),
         "runs": [{"name": name, **curves(run, review_cost)} for name, run in runs.items()],
         "stream": stream_view(monitor.snapshot()) if monitor else None,
         "review_cost": float(review_cost),
-        "ranking": ranking or [],
+        "tables": [(heading, rows) for heading, rows in (tables or {}).items() if rows],
         "notes": list(notes),
     }
-    page = _render(title, data)
+    return _render(title, data)
+
+
+def save_report(path: str | Path, page: str) -> None:
     try:
         Path(path).write_text(page, encoding="utf-8")
     except OSError as error:

@@ -11,7 +11,7 @@ from stream_icll.errors import UserError
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.service_metrics import ServiceMetrics
 from stream_icll.web.curves import LabelledScores, curves
-from stream_icll.web.report import write_report
+from stream_icll.web.report import render_report, save_report
 from stream_icll.web.server import serve_http
 
 MARKUP = "</script><!--<img src=x onerror=alert(1)>$title&amp;"
@@ -56,6 +56,10 @@ def calibrated(rows, seed=0):
     rng = np.random.default_rng(seed)
     score = rng.beta(0.02, 1, rows)
     return LabelledScores(rng.random(rows) < score, score, rng.lognormal(4, 1, rows))
+
+
+def write_report(path, **content):
+    save_report(path, render_report(**content))
 
 
 def charts_drawn(page):
@@ -122,7 +126,12 @@ def test_the_report_is_one_file_that_shows_text_as_text(page, wave, tmp_path):
     path = tmp_path / "report.html"
     requests = []
     runs = {MARKUP: calibrated(20_000), "other": calibrated(20_000, 1)}
-    text = {"title": MARKUP, "metrics": {MARKUP: "0.8"}, "ranking": [{"method": MARKUP}], "notes": [MARKUP]}
+    text = {
+        "title": MARKUP,
+        "metrics": {MARKUP: "0.8"},
+        "tables": {"Ranking": [{"method": MARKUP}]},
+        "notes": [MARKUP],
+    }
     write_report(path, runs=runs, monitor=wave, review_cost=5, **text)
     page.on("request", lambda request: requests.append(request.url))
     page.goto(path.as_uri())

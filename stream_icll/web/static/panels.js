@@ -50,11 +50,17 @@ function incidentList(incidents, dated) {
   });
 }
 
+function currencyTable(currencies) {
+  const rows = currencies.map(({ currency, caught, missed, refunds }) => [currency, money(caught), money(missed), money(refunds)]);
+  const hint = "Elsewhere, money is in your own currency, and leaves out those that have no rate.";
+  return [el("p", "hint", hint), table(["Currency", "Caught", "Missed", "Refunds"], rows, [1, 2, 3])];
+}
+
 function alertTable(alerts, dated) {
   const rows = alerts.map((alert) => [
     streamTime(alert.time, dated),
     el("span", "id", String(alert.id)),
-    money(alert.amount),
+    `${money(alert.amount)} ${alert.currency ?? ""}`.trim(),
     el("strong", "", probability(alert.score)),
     probability(alert.layer1),
     probability(alert.layer2),
@@ -147,6 +153,8 @@ function streamPanels(root) {
   const layers = panel(bottom, "ICLL layers", "The layers appear after the first refresh, which needs labelled frauds.", layerSummary);
   const ruleRow = root.appendChild(el("div", "row"));
   const rules = panel(ruleRow, "Rules", "", ruleTable);
+  const currencyRow = root.appendChild(el("div", "row"));
+  const currencies = panel(currencyRow, "Confirmed fraud by currency", "", currencyTable);
 
   return (stream, locked = false) => {
     const spans = stream.incidents.map((incident) => ({ ...incident, color: isRise(incident) ? "#dc26261a" : "#d977061a" }));
@@ -158,6 +166,8 @@ function streamPanels(root) {
     alerts(locked ? "locked" : stream.alerts, stream.dated);
     ruleRow.style.display = stream.rules.length ? "" : "none";
     rules(stream.rules);
+    currencyRow.hidden = stream.currencies.length < 2;
+    currencies(stream.currencies);
     layers(stream.model, stream.dated);
   };
 }

@@ -1,16 +1,15 @@
-// The report: figures, a ranking, the curves of each run, and the stream's panels.
+// The report: figures, notes, tables, the curves of each run, and the stream's panels.
 "use strict";
 
 const report = JSON.parse(byId("data").textContent);
 
 byId("figures").append(...report.figures.map(([label, value]) => tile(label, value)));
-if (report.ranking.length) {
-  const headings = [...new Set(report.ranking.flatMap(Object.keys))];
-  const rows = report.ranking.map((row) => headings.map((heading) => row[heading] ?? ""));
-  byId("summary").append(el("section", "card", el("h2", "", "Ranking"), el("div", "scroll whole", table(headings, rows))));
-}
 if (report.notes.length) {
   byId("summary").append(el("section", "card", el("h2", "", "Notes"), el("ul", "", ...report.notes.map((note) => el("li", "", note)))));
+}
+for (const [title, records] of report.tables) {
+  const rows = records.map(Object.values);
+  byId("summary").append(el("section", "card", el("h2", "", title), el("div", "scroll whole", table(Object.keys(records[0]), rows))));
 }
 
 // uPlot wants one y for each x. Where a curve is vertical, the tied points are set a hair apart.

@@ -1,0 +1,155 @@
+"""A finished backtest's figures: as JSON, as text and as a report."""
+
+from typing import Any
+
+from stream_icll.cli.output import format_table, show
+from stream_icll.offline.backtest import Backtest
+from stream_icll.offline.judging import (
+    basis_of,
+    by_period,
+    cautions,
+    describe_basis,
+    judged_rows,
+    show_moment,
+)
+from stream_icll.offline.metrics import beside_estimates, summarise
+from stream_icll.schema.money import currency_name
+from stream_icll.settings import AlertSettings
+from stream_icll.web.curves import LabelledScores
+from stream_icll.web.report import render_report
+
+Table = list[list[Any]]  # under a row of headings
+
+
+class Summary:
+    """It leads with the rows after the warm-up, since only they say how the model would serve."""
+
+    def __init__(self, run: Backtest, alerts: AlertSettings) -> None:
+        history = run.history
+        self._run = run
+        self._alerts = alerts
+        self._roles = history.roles
+        judged = run.judged()
+        self._warm = judged[~judged.warming_up]
+        self._overall = summarise(judged, self._roles, alerts)
+        periods = by_period(self._warm)
+        self.figures: dict[str, Any] = {
+            "transactions": history.rows,
+            "set_aside": len(history.set_aside),
+            "warming_up": int(run.results.warming_up.sum()),
+            **self._overall,
+            "refreshes": run.counts["refreshes"],
+            "incidents": len(run.processor.monitor.incidents),
+            "judged": judged_rows(judged, history),
+            "after_warm_up": basis_of(self._warm) | summarise(self._warm, self._roles, alerts),
+            "periods": periods,
+            "cautions": cautions(self._warm, periods) + self._currency_cautions(),
+        }
+        if run.loop:
+            monitor = run.processor.monitor
+            self.figures["estimates"] = beside_estimates(judged, monitor, self._roles, alerts.review_cost)
+        if rules := run.rules.figures(has_amount=bool(self._roles.amount), labels_cover=history.labels_cover):
+            self.figures["rules"] = rules
+        if currencies := run.currencies.figures():
+            self.figures["currencies"] = currencies
+        if not len(self._warm):
+            self._warm = judged
+
+    def text(self) -> str:
+        figures = self.figures
+        parts = [describe_basis(figures["judged"]), format_table(self._comparison())]
+        if len(figures["periods"]) > 1:
+            parts.append(format_table(_rows(self._periods())))
+        parts.append(format_table([[caption, value] for caption, value in self._counts().items()]))
+        if len(figures.get("currencies", ())) > 1:
+            parts.append(format_table(_rows(figures["currencies"])))
+        if "rules" in figures:
+            parts.append(format_table(_rows(figures["rules"])))
+        return "\n\n".join(parts + figures["cautions"])
+
+    def report(self, title: str) -> str:
+        """Its tiles and curves are of the rows after the warm-up, if there are any."""
+        column = 1 if self.figures["after_warm_up"]["rows"] else 2
+        tiles = {row[0]: show(row[column]) for row in self._comparison()[1:]}
+        about = "The tiles and curves are of the rows after the warm-up." if column == 1 else None
+        warm = self._warm
+        return render_report(
+            title=title,
+            metrics=tiles | self._counts(),
+            runs={"stream-icll": LabelledScores(warm.fraud, warm.score, warm.amount)},
+            monitor=self._run.processor.monitor,
+            review_cost=self._alerts.review_cost,
+            tables={"By period, after the warm-up": self._periods()},
+            notes=[*self.figures["cautions"], describe_basis(self.figures["judged"]), *filter(None, [about])],
+        )
+
+    def _comparison(self) -> Table:
+        warm = self.figures["after_warm_up"]
+        judged = self.figures["judged"]
+        rows: Table = [
+            ["", "after warm-up", "all rows"],
+            ["rows judged", warm["rows"], judged["rows"]],
+            ["base rate", _percent(warm["base_rate"]), _percent(judged["base_rate"])],
+        ]
+        return rows + [[self._caption(key), warm.get(key), value] for key, value in self._overall.items()]
+
+    def _periods(self) -> list[dict[str, str]]:
+        return [
+            {
+                "from": show_moment(period["first"]),
+                "to": show_moment(period["last"]),
+                "frauds": show(period["frauds"]),
+                "base rate": _percent(period["base_rate"]),
+                **{
+                    self._caption(key): show(period[key])
+                    for key in ("average_precision", "precision", "recall")
+                },
+            }
+            for period in self.figures["periods"]
+        ]
+
+    def _counts(self) -> dict[str, str]:
+        keys = ("transactions", "set_aside", "warming_up", "refreshes", "incidents")
+        counts = {self._caption(key): show(self.figures[key]) for key in keys}
+        for key, figures in self.figures.get("estimates", {}).items():
+            counts[f"{key.replace('_', ' ')}, true and estimated"] = _show_beside(**figures)
+        return counts
+
+    def _currency_cautions(self) -> list[str]:
+        if not self._run.without_rate:
+            return []
+        names = ", ".join(sorted(map(currency_name, self._run.without_rate)))
+        home = self._run.processor.detector.exchange.home
+        only = "" if home is None else f" is in {currency_name(home)} alone, and"
+        return [
+            f"The money{only} leaves out {names}, for which there is no rate; give them with --rates FILE."
+        ]
+
+    def _caption(self, key: str) -> str:
+        """A metric's name for people, from its key in the JSON."""
+        first_entity = self._roles.entity[0] if self._roles.entity else ""
+        captions = {
+            "roc_auc": "ROC AUC",
+            "warming_up": "scored while warming up",
+            "set_aside": "rows set aside",
+            "predicted_over_actual": "summed scores / frauds",
+            "blocked_legitimate": "blocked though legitimate",
+            "money_lost_to_holdout": "money lost to the hold-out",
+            "money_saved": "money saved, after reviews",
+            "top_k_precision": f"precision of the top {self._alerts.top_k} by {first_entity} a day",
+        }
+        return captions.get(key, key.replace("_", " "))
+
+
+def _rows(records: list[dict[str, Any]]) -> Table:
+    return [[key.replace("_", " ") for key in records[0]], *(list(each.values()) for each in records)]
+
+
+def _percent(share: float | None) -> str:
+    return show(None) if share is None else f"{share:.3%}"
+
+
+def _show_beside(truth: float, estimate: float | None, low: float, high: float) -> str:
+    if estimate is None:
+        return f"{show(truth)}, unknown"
+    return f"{show(truth)}, {show(estimate)} ({show(low)} to {show(high)})"
