@@ -13,7 +13,7 @@ COPY producers producers
 
 USER detector
 # Compiles the numeric loops now, rather than at every start.
-RUN stream-icll demo --seconds 1 --http off
+RUN python -m stream_icll.service.compiling
 
 VOLUME /state
 EXPOSE 8080

@@ -2,18 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-.PHONY: demo test lint docs bench bench-quality bench-endurance
+# Bytecode is written as modules are first imported, which is quicker than having pip compile them all.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint compiled docs bench bench-quality bench-endurance
 
 demo: .venv/installed
 	$(BIN)/stream-icll demo
 
-test: lint
+test: lint compiled
 	$(BIN)/pytest --numprocesses 3 --dist worksteal -rfEs
 
 lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+# Once, and not by each test process for itself.
+compiled: .venv/dev
+	$(BIN)/python -m stream_icll.service.compiling
 
 docs: .venv/dev
 	$(BIN)/python -m tests.settings_page > docs/settings.md

@@ -207,13 +207,17 @@ class Roles(Settings):
         """The user's names, by role."""
         return dict(each.split("=", 1) for each in self.label_field)
 
+    def is_unused(self, name: str) -> bool:
+        """It is ignored, and is no part of a composite entity either."""
+        return self.ignores(name) and name not in self.entity_columns
+
     def ignores(self, name: str) -> bool:
         """By its own name, by that of an object that it is nested in, or by a prefix. A role's column is exempt.
 
         >>> [Roles(ignore=("source", "tmp*")).ignores(name) for name in ("source.lsn", "sources", "tmp1")]
         [True, False, True]
         """
-        if not self.ignore or name in self.entity_columns or name in (self.amount, self.currency):
+        if not self.ignore or name in (*self.entity, self.amount, self.currency):
             return False
         return name in self.ignore or name.startswith(tuple(map(ignored_prefix, self.ignore)))
 

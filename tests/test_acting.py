@@ -180,5 +180,7 @@ def test_the_service_blocks_holds_out_and_remembers_it(state, payments):
 
 def test_by_default_an_alert_is_a_review(tmp_path, payments):
     with InProcess(StateSettings(state_dir=tmp_path)).running() as service:
-        scores = service.feed(streams.transactions(payments[:6_000]), streams.labels(payments[:6_000]))
-    assert {(each["alert"], each["decision"]) for each in scores} == {(False, "allow"), (True, "review")}
+        scores = service.live(
+            streams.transactions(payments[:6_000]), streams.labels(payments[:6_000]), every=DAY
+        )
+    assert set(zip(scores.alert, scores.decision, strict=True)) == {(False, "allow"), (True, "review")}

@@ -38,7 +38,7 @@ def test_a_burst_on_one_card_stands_out_without_its_labels(payments, tmp_path, t
     burst = [last | {"id": f"b{at}", "time": last["time"] + 60 + at / 10} for at in range(5_000)]
     alerts = AlertSettings(block_above=0.9)
     with InProcess(StateSettings(state_dir=tmp_path), alerts=alerts).running() as service:
-        service.feed(streams.transactions(rows), streams.labels(rows) if trained else [])
+        service.live(streams.transactions(rows), streams.labels(rows) if trained else [], every=streams.DAY)
         scores = pd.DataFrame(service.feed(burst))
     assert (scores.score > 0.8).mean() > 0.97
     if trained:

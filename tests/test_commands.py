@@ -64,6 +64,8 @@ def test_label_times_and_a_labels_file_say_the_same_as_a_delay(payments, tmp_pat
         ["bare.csv", "--labels-file", "told.csv"],
     ]
     first, *others = (json.loads(run("backtest", *way, "--json", cwd=tmp_path).stdout) for way in ways)
+    assert others[1]["judged"].pop("taken_as_legitimate") == (rows.fraud == 0).sum()
+    others[1]["judged"]["taken_as_legitimate"] = 0
     assert first["alerts"] and others == [first, first]
 
 

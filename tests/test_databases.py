@@ -126,4 +126,5 @@ def test_an_operator_can_freeze_learning_while_a_step_waits_for_kafka(
             service.until(lambda: waiting)
             versions.freeze(storage, True)
         service.feed()
-        assert service.detector.frozen and service.counts["labels"] == 20 and not service.counts["recoveries"]
+        service.until(lambda: service.detector.frozen)
+        assert service.counts["labels"] == 20 and not service.counts["recoveries"]

@@ -80,7 +80,7 @@ def assert_goes_on_as_the_release_did(released):
         service.feed()
         assert not service.published("scores"), "the offsets were lost"
         assert held(service) == record["held"]
-        service.detector.model.refresh = lambda *_, **__: False
+        service.detector.model.swap_in = lambda **_: False
 
         # Redeliveries, new transactions, a chargeback for a matured one, and the time for the parked labels.
         scores = service.feed(**record["later"])
@@ -103,6 +103,30 @@ def assert_goes_on_as_the_release_did(released):
 
 def test_a_released_state_opens_whole(released):
     assert_goes_on_as_the_release_did(released)
+
+
+def test_what_was_learned_of_a_category_survives_the_folding_of_its_case(released):
+    def counts(spellings):
+        keys = service.service.processor.encoder.hash("country", spellings)
+        table = service.detector.featurizer.categories.table
+        return np.where(table.find(keys) < 0, 0, table.records["count"][table.find(keys)])
+
+    with released.service().running() as service:
+        service.feed()
+        learned, folded = counts(["NL", "nl"])
+        assert learned > 50 and folded == 0
+        last = released.record["later"]["transactions"][-1]
+        service.feed(
+            [last | {"id": f"as {country}", "country": country} for country in ("NL", "nl", "\uff2e\uff2c")]
+        )
+        merged = counts(["NL", "nl"]).tolist()
+        assert merged == pytest.approx([0, learned + 3], rel=0.02)
+        with open_storage(released.state) as storage:
+            state = streams.StateManager(storage, streams.ROLES, service.service.model, "fixture")
+            replayed = streams.Processor(state, service.service.model, streams.AlertSettings())
+            replayed.recover()
+        service.service.processor = replayed
+        assert counts(["NL", "nl"]).tolist() == merged
 
 
 def die_while_migrating(state):

@@ -116,4 +116,4 @@ def test_whole_transactions(message, digest, entities, categories, copies):
     batch = decoder.transactions(parsed.content, parsed.ids, parsed.time)
     assert batch.digest[0] == digest
     assert batch.entities[0].tolist() == entities
-    assert {name: codes[0] for name, codes in batch.categories.items()} == categories
+    assert {name: codes[0] for name, codes in (batch.categories | batch.spellings).items()} == categories

@@ -94,7 +94,7 @@ class Labeller:
     def _join(self, labels: Labels) -> tuple[Labels, ScoredTransactions, np.ndarray]:
         """The labels that have a transaction, those transactions, and where among them each label's latest is."""
         if not len(labels):
-            return labels, ScoredTransactions.empty(), np.empty(0, np.int64)
+            return labels, ScoredTransactions.empty(), np.empty(0, np.int32)
         transactions = self._store.find(labels.key, self._before.passed - self._settings.retention)
         at = locate(labels.key, transactions.key)
         unmatched = at == NO_ROW

@@ -47,7 +47,7 @@ class StreamingICLL(base.Classifier):
         model_l2: base.Classifier | LearnerName | None = None,
         *,
         time: str | None = None,
-        entities: Sequence[str] = (),
+        entities: Sequence[str] | None = None,
         amount: str | None = None,
         sampler: Sampler = ModelSettings.sampler,
         cost: Cost = ModelSettings.cost,
@@ -86,7 +86,7 @@ class StreamingICLL(base.Classifier):
             roles = Roles(
                 time=(time,),
                 amount=amount,
-                entity=(entities,) if isinstance(entities, str) else tuple(entities),
+                entity=(entities,) if isinstance(entities, str) else tuple(entities or ()),
             )
             self._stream = PaymentStream(roles, settings, (model_l1, model_l2))
         elif entities or amount:

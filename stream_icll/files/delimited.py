@@ -44,6 +44,8 @@ class DelimitedFile:
         self.unread = ""  # lines past the piece that were fetched in search of a closing quote
 
     def __iter__(self) -> Iterator[FileBlock]:
+        if not self.piece:
+            yield self._irregular_block()  # which has the names, and no rows
         while self.piece:
             block = self._regular_block()
             yield self._irregular_block() if block is None else block

@@ -99,7 +99,7 @@ class RowLoader:
         updated_at = np.full(len(block), np.nan) if block.updated_at is None else block.updated_at
         self.has_updates |= not np.isnan(updated_at).all()
         for name in block.columns:
-            if name not in self.surveys and name not in self.dropped and not roles.ignores(name):
+            if name not in self.surveys and name not in self.dropped and not roles.is_unused(name):
                 self.surveys[name] = ColumnSurvey(
                     name,
                     is_amount=name == roles.amount,

@@ -57,7 +57,7 @@ class RuleBook:
         """Refuse a name that means nothing. Without `columns`, all but an entity's features may be fields."""
         fields = {*(columns or ()), *self.fields, *roles.entity_columns, *filter(None, [roles.amount])}
         hidden = {roles.label, roles.id_field, *roles.time_fields} - roles.entity_columns
-        hidden |= {name for rule in self.rules for name in rule.condition.names if roles.ignores(name)}
+        hidden |= {name for rule in self.rules for name in rule.condition.names if roles.is_unused(name)}
         fields -= hidden
         computed = _computed_names(roles, histories, features, fields) - fields
         known = fields | computed | {f"{name}.{kind}" for name in fields for kind in (DOMAIN, NETWORK)}

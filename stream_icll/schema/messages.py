@@ -150,7 +150,7 @@ class Decoder:
         names = set().union(*rows)
         if len(names) > MAX_COLUMNS:
             names = {name for name, _ in Counter(chain.from_iterable(rows)).most_common(MAX_COLUMNS)}
-        names = {name for name in names - self._no_features if not self.roles.ignores(name)}
+        names = {name for name in names - self._no_features if not self.roles.is_unused(name)}
         columns = {name: to_column(_cells(rows, name)) for name in names}
         transactions = self._encoder.read(ids, time, columns)
         if Update in map(type, rows):

@@ -10,6 +10,7 @@ from threading import Event
 import numpy as np
 
 from stream_icll.engine.memory_store import MemoryTransactionStore
+from stream_icll.engine.precedence import prevails
 from stream_icll.icll.deep import DeepTrees
 from stream_icll.processor import Batch, Processor
 from stream_icll.schema.labels import Labels
@@ -44,5 +45,10 @@ def compile_loops(settings: ModelSettings, stop: Event) -> None:
             return
         processor.run(Batch(transactions[rows], labels[rows], ids, cell=lambda row, column: None))
     DeepTrees.empty().margin(np.zeros((1, 1), np.float32))
+    prevails(0, 0, True, 0, 0)
     release_times(chunk.time)
     key_index.compile_loops()
+
+
+if __name__ == "__main__":
+    compile_loops(ModelSettings(), Event())

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from exports import as_csv, column, read, respell, transactions, write
 
+from stream_icll.errors import UserError
 from stream_icll.files import open_history, reader, text
 from stream_icll.settings import FileSettings, Roles
 
@@ -143,7 +144,7 @@ def test_nested_values_get_dotted_names_and_numeric_cards_stay_exact(tmp_path):
         assert record["tags"] == '["a"]'
 
 
-def workbook(path, rows, first_line):
+def workbook(path, first_line=1, **sheets):
     def cell(value):
         if isinstance(value, str):
             return f'<c t="inlineStr"><is><t>{escape(value)}</t></is></c>'
@@ -151,16 +152,26 @@ def workbook(path, rows, first_line):
             return f'<c s="1"><v>{value.timestamp() / 86_400 + 25_569}</v></c>'
         return f"<c><v>{value}</v></c>"
 
-    sheet = "".join(f'<row r="{n}">{"".join(map(cell, row))}</row>' for n, row in enumerate(rows, first_line))
+    def sheet(rows):
+        lines = (f'<row r="{n}">{"".join(map(cell, row))}</row>' for n, row in enumerate(rows, first_line))
+        return f"<worksheet><sheetData>{''.join(lines)}</sheetData></worksheet>"
+
+    def linked(kind, **targets):
+        each = (
+            f'<Relationship Id="{id_}" Type="{links}/{kind}" Target="{to}"/>' for id_, to in targets.items()
+        )
+        return f"<Relationships>{''.join(each)}</Relationships>"
+
     links = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-    link = '<Relationships><Relationship Id="a" Type="{}" Target="{}"/></Relationships>'.format
+    listed = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in sheets)
     parts = {
-        "_rels/.rels": link(f"{links}/officeDocument", "xl/workbook.xml"),
-        "xl/workbook.xml": f'<workbook xmlns:r="{links}"><sheets><sheet name="S" r:id="a"/></sheets>'
-        "</workbook>",
-        "xl/_rels/workbook.xml.rels": link(f"{links}/worksheet", "worksheets/s.xml"),
+        "_rels/.rels": linked("officeDocument", a="xl/workbook.xml"),
+        "xl/workbook.xml": f'<workbook xmlns:r="{links}"><sheets>{listed}</sheets></workbook>',
+        "xl/_rels/workbook.xml.rels": linked(
+            "worksheet", **{name: f"worksheets/{name}.xml" for name in sheets}
+        ),
         "xl/styles.xml": '<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs></styleSheet>',
-        "xl/worksheets/s.xml": f"<worksheet><sheetData>{sheet}</sheetData></worksheet>",
+        **{f"xl/worksheets/{name}.xml": sheet(rows) for name, rows in sheets.items()},
     }
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in parts.items():
@@ -171,9 +182,22 @@ def workbook(path, rows, first_line):
 def test_xlsx(tmp_path):
     rows = respell(ROWS, card=lambda card: 4567.0 if card == "4567" else card)
     cells = [["Card payments"], list(ROWS[0]), *(row.values() for row in rows), ["Total"]]
-    history = read(workbook(tmp_path / "export.xlsx", cells, first_line=3))
+    history = read(
+        workbook(tmp_path / "export.xlsx", first_line=3, Notes=[["Exported in March"]], Payments=cells)
+    )
     assert history.records == ROWS
     assert [reject.line for reject in history.set_aside] == [45]
+
+
+def test_a_workbook_with_several_tables_asks_which(tmp_path):
+    march, april = ([list(ROWS[0]), *(row.values() for row in rows)] for rows in (ROWS[:4], ROWS[4:]))
+    path = workbook(tmp_path / "export.xlsx", March=march, April=april)
+    with pytest.raises(UserError, match="sheets 'March', 'April'; choose with --sheet"):
+        read(path)
+    with pytest.raises(UserError, match="no 'May'; it has 'March', 'April'"):
+        read(path, sheet=("May",))
+    assert read(path, sheet=("March",)).records == ROWS[:4]
+    assert read(path, sheet=("March", "April")).records == ROWS
 
 
 @pytest.fixture

@@ -1,6 +1,11 @@
+import tomllib
+
 import pytest
+from click.testing import CliRunner
 from exports import column, read, write
 
+from stream_icll.cli import cli
+from stream_icll.errors import UserError
 from stream_icll.settings import Roles
 
 CASES = [
@@ -67,3 +72,93 @@ def test_without_time_or_label(tmp_path):
 
 def test_a_repeating_column_is_no_id(tmp_path):
     assert read(write(tmp_path, "id,time\n" + "7,1\n" * 9)).roles.id is None
+
+
+def export(folder, **columns):
+    """300 rows, each column's cell given by the row's number."""
+    columns = {"time": lambda row: 1_700_000_000 + 60 * row} | columns
+    return write(folder, [{name: cell(row) for name, cell in columns.items()} for row in range(300)])
+
+
+def test_a_label_has_few_values(tmp_path):
+    path = export(tmp_path, Target=lambda row: f"n{row % 40}", Labels=lambda row: int(row % 9 == 0))
+    roles = read(path).roles
+    assert (roles.label, roles.entity) == ("Labels", ("Target",))
+
+
+def test_an_amount_is_the_largest_of_its_kind_or_else_is_asked_for(tmp_path):
+    parts = {
+        "Shipping Amount": lambda row: row % 2 * 3.5,
+        "Net": lambda row: 9 + row,
+        "Gross": lambda row: 10 + row,
+    }
+    assert read(export(tmp_path, **parts, Currency=lambda row: "EUR")).roles.amount == "Gross"
+    with pytest.raises(UserError, match="could be any of 'price', 'value'"):
+        read(export(tmp_path, price=lambda row: row % 7, value=lambda row: row % 5))
+
+
+def test_an_entity_repeats_and_an_id_beats_a_name(tmp_path):
+    path = export(
+        tmp_path,
+        customer_name=lambda row: f"n{row % 30}",
+        customer_id=lambda row: row % 50,
+        card_fingerprint=lambda row: f"f{row % 50}",
+        device=lambda row: ("phone", "tablet")[row % 2],
+        ip=lambda row: f"10.0.{row // 200}.{row % 200}",
+        merchant_name=lambda row: f"m{row % 12}",
+    )
+    assert read(path).roles.entity == ("customer_id", "card_fingerprint", "merchant_name")
+    assert read(path, keep=("customer_id",)).roles == read(path).roles
+
+
+def test_without_an_entity_it_says_so_and_names_candidates(tmp_path):
+    path = export(
+        tmp_path,
+        wallet=lambda row: f"w{row % 50}",
+        speed=lambda row: row % 50 + 0.5,
+        kind=lambda row: row % 3,
+    )
+    assert "costs most of the precision" in read(path).told
+    assert read(path).told.endswith("repeat as one would: 'wallet'")
+
+
+def test_label_times_are_found(tmp_path):
+    history = read(
+        export(tmp_path, label=lambda row: row % 2, LABEL_TIMESTAMP=lambda row: 1_800_000_000 + row)
+    )
+    assert (history.label_time, history.known[1], history.columns) == ("LABEL_TIMESTAMP", 1_800_000_001, [])
+
+
+def test_init_proposes_segments_and_turns_none_on(tmp_path):
+    path = export(
+        tmp_path, country=lambda row: "ABC"[row % 3], note=lambda row: f"n{row}", size=lambda row: row % 3
+    )
+    CliRunner().invoke(cli, ["init", str(path), "-o", str(tmp_path / "c.toml")], catch_exceptions=False)
+    text = (tmp_path / "c.toml").read_text()
+    assert "segment" not in tomllib.loads(text)
+    assert tomllib.loads(text.replace("# segment", "segment"))["segment"] == ["country"]
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["above", "below"])
+def test_names_are_found_beside_a_row_of_descriptions(tmp_path, order):
+    heads = ["Payment number,When it was paid,What was paid in all", "id,time,amount"][::order]
+    history = read(write(tmp_path, "\n".join([*heads, "t1,1700000000,5.5", "t2,1700000060,6.5"])))
+    assert (column(history, "amount"), history.set_aside) == ([5.5, 6.5], [])
+
+
+@pytest.mark.parametrize("damaged", [3, 290])
+def test_one_rounded_card_is_missing_and_reported(tmp_path, damaged):
+    history = read(export(tmp_path, card=lambda row: "4.71E+23" if row == damaged else f"c{row % 20}"))
+    assert [row for row, card in enumerate(column(history, "card")) if card is None] == [damaged]
+    assert f"line {damaged + 2}: '4.71E+23' in 'card' has lost digits" in history.told
+
+
+@pytest.mark.parametrize("time_format", [None, "%Y-%m-%d %H:%M %Z"])
+def test_a_zones_name_is_read_unless_it_is_ambiguous(tmp_path, time_format):
+    path = write(tmp_path, "time,x\n2025-03-30 01:30 CET,1\n2025-03-30 03:30 CEST,2\n")
+    assert [str(time) for time in column(read(path, time_format=time_format), "time")] == [
+        "2025-03-30 00:30:00+00:00",
+        "2025-03-30 01:30:00+00:00",
+    ]
+    with pytest.raises(UserError, match="IST in 'time' names several time zones"):
+        read(write(tmp_path, "time,x\n2025-03-30 01:30 IST,1\n"), time_format=time_format)

@@ -10,7 +10,7 @@ from stream_icll.serialization import pack, unpack
 CHANGE = "kind start seen end before after columns settled"
 RATE = "kinds change normal suspicious normal_since past free_from"
 KEYS = {
-    "": "now shift roles rules strays delays review_delays unconfirmed cohorts feed"
+    "": "now shift roles rules currencies strays delays review_delays unconfirmed cohorts feed"
     " inputs rates casebook alerts model waiting rows calls",
     "/delays": "steps shares",
     "/cohorts": "start end rows trusted score alerts void void_alerts frauds caught fraud_amount caught_amount"
