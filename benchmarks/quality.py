@@ -74,6 +74,23 @@ def labels() -> None:
         print("frauds only, long-tailed:", judge(stream, backtest(stream, "--labels-file", path).scores))
 
 
+def currencies() -> None:
+    """A tenth of the payments, at random, are written in yen."""
+    for name in ("handbook", "banksim"):
+        stream = STREAMS[name]
+        rows = pd.read_csv(stream.path)
+        in_yen = np.random.default_rng(0).random(len(rows)) < 0.1
+        rows[stream.amount] = rows[stream.amount].mask(in_yen, (150 * rows[stream.amount]).round())
+        with tempfile.TemporaryDirectory() as folder:
+            stream = replace(stream, path=Path(folder, "rows.csv"))
+            rows.assign(paid_in=np.where(in_yen, "JPY", "USD")).to_csv(stream.path, index=False)
+            (rates := Path(folder, "rates.csv")).write_text(f"USD,1\nJPY,{1 / 150}\n")
+            ways = {"as a plain column": [], "without rates": ["--currency", "paid_in"]}
+            ways["with rates"] = [*ways["without rates"], "--rates", rates]
+            for way, options in ways.items():
+                print(name, way, judged(stream, *options, seeds=SEEDS[:1]).average_precision)
+
+
 def simulated(frame: pd.DataFrame, delay: float, names: list[str]) -> dict[str, np.ndarray]:
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(path := Path(folder, "rows.csv"), index=False)
@@ -129,6 +146,9 @@ def adaptation() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (reference, ablation, layers, labels, other_shapes, adaptation)}
+    parts = {
+        part.__name__: part
+        for part in (reference, ablation, layers, labels, currencies, other_shapes, adaptation)
+    }
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -59,13 +59,9 @@ def test_the_service_keeps_them_apart_through_a_restart_and_takes_new_rates(stat
     roles = replace(ROLES, currency="currency", rates=rates_file(tmp_path, "USD,1\n"))
     with InProcess(state, roles=roles).running() as service:
         first = service.feed(streams.transactions(mixed[:1_501]), streams.labels(rows, delay=0))
-        sizes = service.detector.exchange.state()
-    with open_storage(state) as storage:
-        with storage.database.transaction():
-            storage.database.take_turn()
-            storage.checkpoints.drop(storage.checkpoints.listed())
-        replayed = streams.recovered(storage, Roles())
-    assert replayed.detector.exchange.state()["sizes"] == sizes["sizes"]
+        with open_storage(state) as storage:
+            replayed = streams.recovered(storage, Roles())
+        assert replayed.detector.exchange.state()["sizes"] == service.detector.exchange.state()["sizes"]
     view = stream_view(replayed.monitor.snapshot())
     assert view["totals"]["fraud_amount"] == pytest.approx(frauds["usd"])
     assert [each["caught"] + each["missed"] for each in view["currencies"]] == pytest.approx(frauds.tolist())

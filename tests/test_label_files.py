@@ -184,6 +184,7 @@ def test_a_file_goes_through_kafka(cluster, topics, client, tmp_path):
     ("lines", "flags", "cause"),
     [
         (["id,fraud", "t1,yes", "t2,maybe"], [], "line 3: unknown label 'maybe'"),
+        (["id,date", "t1,45732.15"], [], "day numbers"),
         (["id,fraud", "t1,"], [], "nothing to send"),
         (["id", "t1"], ["--bootstrap", "off"], "needs Kafka"),
         (["id", "t1"], ["--api-url", "localhost:8080"], "not a URL"),

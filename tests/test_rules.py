@@ -184,6 +184,12 @@ def test_a_list_as_people_save_it_is_read_or_refused(tmp_path, content, cause):
     assert read_rules(path).rules[0].condition.holds(facts).tolist() == [True, True, False]
 
 
+def test_a_list_matches_in_any_unicode_form(tmp_path):
+    path = write(tmp_path, ("listed", "name in bad", "block"), bad="Mu\u0308ller\nZoë")
+    facts = Facts(lambda name: to_column(["Müller", "Zoe\u0308", "Muller"]), None, {}, np.zeros(3))
+    assert read_rules(path).rules[0].condition.holds(facts).tolist() == [True, True, False]
+
+
 @pytest.fixture
 def rules(tmp_path, payments):
     return write(

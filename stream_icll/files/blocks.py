@@ -103,7 +103,7 @@ def find_header(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
     at = max(range(first_full + 1), key=lambda row: (words[row], row == first_full))
     below = at + 1
     if below + 1 < len(rows):
-        has_two = words[below] == len(set(filled[below])) == len(filled[at]) > max(words[below + 1 :])
+        has_two = words[below] == len(set(filled[below])) == len(filled[at]) > max(words[below + 1 :]) + 1
         lengths = {row: len("".join(filled[row])) for row in (at, below)}
         if has_two and max(lengths.values()) > DESCRIBED * min(lengths.values()):
             return min(lengths, key=lengths.__getitem__), below

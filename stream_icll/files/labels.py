@@ -15,7 +15,8 @@ from stream_icll.files.blocks import FileBlock
 from stream_icll.files.formats import Reading
 from stream_icll.files.rejects import Notify, Reject, Rejects, listed, quoted
 from stream_icll.files.roles import find_column, holds_dates
-from stream_icll.files.times import read_times, settle_day_order, why_unreadable
+from stream_icll.files.times import could_be_serial, read_times, settle_day_order, why_unreadable
+from stream_icll.schema.numbers import parse_amounts
 from stream_icll.schema.outcomes import BLANK, UNKNOWN, UNREADABLE, label_word, parse_labels
 from stream_icll.settings import FileSettings, Roles
 
@@ -142,6 +143,12 @@ def read_labels_file(
         id_, label, time = _columns(sample, roles, settings.label_time)
     meaning = f"the label is {quoted(label)}" if label else "every listed id is a fraud"
     notify(f"In {path}, {meaning}" + (f", known at {quoted(time)}" if time else ""))
+    if time and not roles.time_unit:
+        numbers = parse_amounts(sample.text(time), ".")
+        if could_be_serial(numbers[np.isfinite(numbers)]):
+            raise UserError(
+                f"{path}: {quoted(time)} holds a spreadsheet's day numbers; format that column as dates"
+            )
     if time:
         roles = replace(roles, time_format=settle_day_order([time], sample, again, notify, roles.time_format))
     column = LabelColumn(label, roles) if label else None

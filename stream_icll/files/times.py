@@ -44,11 +44,17 @@ def settle_numbers(roles: Roles, sample: FileBlock, notify: Notify) -> tuple[Rol
     if np.median(values) >= EPOCH_FROM:
         return roles, True
     unit = next((unit for unit, pattern in _UNIT_NAMES.items() if named(pattern, [name])), "s")
-    could_be_serial = values.min() > 30_000 and values.max() < 60_000  # a spreadsheet's days since 1900
-    if unit == "s" and (could_be_serial or named(r".*\b(step|tick|period|week|month|date)\b.*", [name])):
+    if unit == "s" and (
+        could_be_serial(values) or named(r".*\b(step|tick|period|week|month|date)\b.*", [name])
+    ):
         raise UserError(f"{quoted(name)} counts time in an unknown unit; pass --time-unit s, ms, h or d")
     notify(f"Assumed --time-unit {unit} for {quoted(name)}")
     return replace(roles, time_unit=unit), False  # type: ignore[arg-type]
+
+
+def could_be_serial(numbers: np.ndarray) -> bool:
+    """Whether they look like a spreadsheet's days since 1900."""
+    return bool(len(numbers) and numbers.min() > 30_000 and numbers.max() < 60_000)
 
 
 def settle_day_order(

@@ -13,8 +13,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError, SqlglotError
 
-from stream_icll.rules.facts import Facts, Texts
-from stream_icll.schema.cells import read_name
+from stream_icll.rules.facts import Facts, Texts, comparable
 
 MAX_LENGTH = 2_000  # characters; many values belong in a list
 MAX_DEPTH = 300  # of the parsed tree, which is evaluated by recursion
@@ -161,7 +160,7 @@ class Condition:
         elif not node.expressions:
             raise _unsupported(node, "a test")
         elif all(isinstance(each, exp.Literal) and _is_text(each) for each in node.expressions):
-            members = {read_name(each.this.strip()) for each in node.expressions}
+            members = set(comparable([each.this.strip() for each in node.expressions]))
         else:
             return _joined(
                 Truth.either, [self._comparison(operator.eq, node.this, each) for each in node.expressions]
@@ -219,7 +218,7 @@ class Condition:
                 self.text_names.add(name)
                 return lambda facts: facts.texts(name)
             case exp.Literal():
-                spelling = read_name(node.this.strip())
+                (spelling,) = comparable([node.this.strip()])
                 return lambda facts: Texts([spelling], np.zeros(facts.rows, np.intp))
             case exp.Lower():
                 inner = self._text(node.this)

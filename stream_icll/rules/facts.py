@@ -1,5 +1,6 @@
 """What a rule can see of a batch: its fields, its features and its scores."""
 
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import nan
@@ -15,6 +16,12 @@ SCORE = "score"
 
 # A field's cells as the user wrote them, or None if no row has it.
 ColumnLookup = Callable[[str], pa.Array | None]
+
+
+def comparable(spellings: list[str]) -> list[str]:
+    """As ids and entities are read, and in one Unicode form, since a list may come from another system."""
+    names = read_names(spellings)
+    return names if "".join(names).isascii() else [unicodedata.normalize("NFC", name) for name in names]
 
 
 @dataclass
@@ -74,7 +81,7 @@ class Facts:
         column = self._column(name)
         if column is not None:
             spellings, positions = distinct(column)
-            return Texts(read_names(spellings), positions)
+            return Texts(comparable(spellings), positions)
         source, _, kind = name.rpartition(".")
         if kind in (DOMAIN, NETWORK):
             addresses = self.texts(source)

@@ -11,8 +11,9 @@ import msgspec
 
 from stream_icll.errors import UserError
 from stream_icll.rules.book import Rule, RuleBook
+from stream_icll.rules.facts import comparable
 from stream_icll.schema.actions import Ruling
-from stream_icll.schema.cells import ROUNDED_DIGITS, read_names, spell_all
+from stream_icll.schema.cells import ROUNDED_DIGITS, spell_all
 
 MAX_RULES = 200
 MAX_RULES_BYTES = 1 << 20
@@ -108,7 +109,7 @@ def _read_list(path: Path) -> frozenset[str]:
             values.append(value)
     except csv.Error as error:
         raise UserError(f"{path}, line {lines.line_num}: {error}") from None
-    return frozenset(read_names(spell_all(values))) - {""}
+    return frozenset(comparable(spell_all(values))) - {""}
 
 
 _OTHER_SEPARATOR = re.compile(r"[;\t]|\s#")
