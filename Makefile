@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+BIOME := npx --yes @biomejs/biome@2.6.12
 
 # Bytecode is written as modules are first imported, which is quicker than having pip compile them all.
 unexport PYTHONDONTWRITEBYTECODE
@@ -17,6 +18,7 @@ lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(if $(or $(CI),$(shell command -v npx)),$(BIOME) ci --error-on-warnings,@echo "The pages' scripts are not linted without npx")
 
 # Once, and not by each test process for itself.
 compiled: .venv/dev
@@ -35,6 +37,7 @@ bench: .venv/bench .venv-quix/installed
 bench-quality: .venv/bench
 	$(BIN)/python -m benchmarks.quality
 	$(BIN)/python -m benchmarks.drift
+	$(BIN)/python -m benchmarks.attacks
 	for stream in handbook banksim creditcard trust; do $(BIN)/python -m benchmarks.acting $$stream; done
 
 bench-endurance: .venv/bench

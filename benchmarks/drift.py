@@ -27,6 +27,11 @@ HANDBOOK_LABEL_DELAY = 7 * DAY
 HANDBOOK_STEADY_DAY = 45  # its fraud rate is still climbing earlier on
 
 
+def anonymous(rows: int) -> dict[str, np.ndarray]:
+    nothing = np.zeros((rows, 0), np.uint64)
+    return {"key": np.arange(1, rows + 1, dtype=np.uint64), "entities": nothing, "segments": nothing}
+
+
 def opened_incidents(
     scored: Scored, fraud: np.ndarray, delay: float = 0.0, inputs: pd.DataFrame | None = None
 ) -> Iterator[tuple[int, Incident]]:
@@ -41,6 +46,7 @@ def opened_incidents(
         label_time=scored.time + delay,
         previous=np.full(len(fraud), Status.WAITING),
         status=fraud.astype(int),
+        pass_probability=np.ones(len(fraud)),
     )
     monitor = Monitor()
     delays = Delays.fixed(delay)
@@ -69,6 +75,7 @@ def monitor_alarms(fraud: np.ndarray, rows_a_day: float) -> Iterator[int]:
         warming_up=np.zeros(rows, bool),
         amount=np.ones(rows),
         action=np.zeros(rows, np.int8),
+        **anonymous(rows),
     )
     return (row for row, _ in opened_incidents(scored, fraud))
 
@@ -120,6 +127,7 @@ def handbook() -> None:
         warming_up=scores.warming_up.to_numpy(bool),
         amount=np.ones(len(time)),
         action=scores.alert.to_numpy(np.int8),
+        **anonymous(len(time)),
     )
     opened = opened_incidents(scored, rows.TX_FRAUD.to_numpy(), HANDBOOK_LABEL_DELAY, rows[["TX_AMOUNT"]])
     incidents = [incident for _, incident in opened]

@@ -69,7 +69,7 @@ groups:
     rules:
       # Summed over kinds, so that labels confirming an expected rise do not page a second time.
       - alert: FraudRising
-        expr: sum without (kind) (stream_icll_open_incidents{kind=~"fraud_rise|expected_rise"}) > 0
+        expr: sum without (kind) (stream_icll_open_incidents{kind=~"fraud_rise|expected_rise|segment_rise"}) > 0
         labels: {severity: page}
         annotations:
           summary: "Fraud has risen. The dashboard shows since when and by how much."

@@ -90,7 +90,7 @@ def backtest(
     scores.index = frame.index[rows[order]] if isinstance(frame, pd.DataFrame) else rows[order]
     summary = Summary(run, alerts)
     return BacktestResult(
-        scores, summary.figures, summary.report("Backtest"), run.history.roles, summary.text()
+        scores, summary.figures, summary.report("a table"), run.history.roles, summary.text()
     )
 
 

@@ -1,8 +1,9 @@
 """One step, from a batch to its commit. `serve`, `backtest` and `demo` all drive this, and it knows none of them."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import msgspec
@@ -12,23 +13,22 @@ from stream_icll.decisions.reasons import CellLookup
 from stream_icll.engine.clock import Witness
 from stream_icll.engine.detector import Detector, Step
 from stream_icll.engine.journal_entry import JournalEntry, RoleCount
-from stream_icll.engine.records import LabelChanges, Outcomes, ScoredTransactions
+from stream_icll.engine.records import ScoredTransactions
 from stream_icll.features.admission import ABSENT_ROWS, FIRST_ROWS
 from stream_icll.monitor.incidents import Incident
-from stream_icll.monitor.monitor import MOST_ALERTS, Monitor
-from stream_icll.monitor.observations import Probe, Scored, StatusChanges
+from stream_icll.monitor.monitor import Monitor
+from stream_icll.monitor.observer import Observer
 from stream_icll.rules.book import RuleBook
 from stream_icll.rules.facts import ColumnLookup
-from stream_icll.schema.actions import DECISIONS, Ruling
 from stream_icll.schema.encoder import Transactions
-from stream_icll.schema.labels import Labels, Status
-from stream_icll.schema.money import Rates, currency_name
+from stream_icll.schema.labels import Labels
+from stream_icll.schema.money import Rates
 from stream_icll.serialization import StateDict
 from stream_icll.settings import AlertSettings, ModelSettings
-from stream_icll.state.lookup import Explanation, look_up
 from stream_icll.state.manager import EphemeralState, StateManager
 from stream_icll.state.offsets import Progress
 from stream_icll.state.outbox import Message
+from stream_icll.state.transaction_store import SqlTransactionStore
 
 
 @dataclass
@@ -83,6 +83,7 @@ class Processor:
         self._columns_checked_at = 0  # rows
         self._unannounced: list[Incident] = []  # from other workers' steps, or ended by a rollback
         self.publishes_incidents = False  # every worker sees every incident, and only one is to publish it
+        self.lists_reviews = False  # for analysts to work through
         self.monitor = Monitor()
         self.encoder = state.encoder
 
@@ -95,7 +96,7 @@ class Processor:
         self.detector.featurizer.extend(state.metadata.features)
         self.detector.exchange.rates = self.rates
         self.monitor = Monitor.restore(checkpoint["monitor"]) if checkpoint else Monitor()
-        self._heed_monitor()
+        self._observer = Observer(self.detector, self.monitor, self.encoder.roles)
         if checkpoint:
             self.detector.restore(checkpoint["detector"])
         # In short transactions, so that a long journal holds nobody up.
@@ -129,8 +130,9 @@ class Processor:
                     batch.transactions, batch.labels, batch.witness, batch.watermark, batch.cell, batch.column
                 )
                 step.entry.roles = {**batch.required_roles, **self._feature_roles(step.entry.transactions)}
-                self._show_alerts(step, batch)
-                incidents = self._observe(step.entry)
+                step.entry.segment_names = self._observer.new_names(step, batch.column)
+                self._observer.show_alerts(step, batch.ids)
+                incidents = self._observer.observe(step.entry)
 
             # 3. In this worker's turn, and unless it has been fenced, store its offsets and the step.
             if step or state.has_moved(batch.progress):
@@ -140,6 +142,8 @@ class Processor:
             if step:
                 self._catch_up()
                 state.write(step.entry, self.detector.model.last_version)
+                if self.lists_reviews and isinstance(state, StateManager):
+                    state.transactions.reviews.add(step.entry.transactions, step.new_rows, batch.ids)
 
             # 4. And with them, what could not be made again if the process died before publishing it.
             incidents = self._unannounced + incidents
@@ -179,13 +183,13 @@ class Processor:
             wait([fit])
         return result
 
-    def explain(self, transaction_id: str) -> Explanation | None:
-        """Call between steps."""
+    @contextmanager
+    def stored(self) -> Iterator[SqlTransactionStore]:
+        """To read from, between steps."""
         assert isinstance(self._state, StateManager)
         with self._state.transaction():
-            store = self._state.transactions
-            store.follow()
-            return look_up(store, transaction_id, self.encoder.roles, self.detector.clock)
+            self._state.transactions.follow()
+            yield self._state.transactions
 
     def checkpoint(self, *, now: bool = True) -> None:
         def snapshot() -> StateDict:
@@ -257,94 +261,5 @@ class Processor:
         incidents = []
         for entry in entries:
             self.detector.apply(entry)
-            incidents += self._observe(entry)
+            incidents += self._observer.observe(entry)
         return incidents
-
-    def _show_alerts(self, step: Step, batch: Batch) -> None:
-        """Give the monitor the latest of a step's alerts."""
-        reasons = step.notes.reasons
-        if not reasons:
-            return
-        answers = step.answers
-        published = answers.decisions.published_action
-        new_alerts = np.intersect1d(list(reasons), step.new_rows)[-MOST_ALERTS:]
-        self.monitor.note_alerts(
-            [
-                {
-                    "id": batch.ids[row],
-                    "time": answers.time[row] + self.detector.clock.shift,
-                    "score": answers.scores.score[row],
-                    "amount": answers.money.written_amount[row],
-                    "currency": currency_name(key) if (key := int(answers.money.currency[row])) else None,
-                    "decision": DECISIONS[published[row]],
-                    "rule": step.notes.rules.get(row),
-                    "layer1": answers.scores.layer1[row],
-                    "layer2": answers.scores.layer2[row],
-                    "reasons": reasons[row],
-                }
-                for row in new_alerts.tolist()
-            ]
-        )
-
-    def _observe(self, entry: JournalEntry) -> list[Incident]:
-        """Show the monitor what a step did. Returns the incidents that began or ended."""
-        detector = self.detector
-        new = entry.transactions
-        changes = LabelChanges.concat([_declines_by_rule(new), entry.labels.changes])
-        changed = changes.transactions
-        inputs = entry.inputs
-        reporting = detector.model.window.reporting
-        if entry.is_withdrawn or detector.frozen:
-            self.monitor.feed.excused_until = detector.clock.now
-        incidents = self.monitor.observe_intake(entry.roles, entry.strays, detector.clock)
-        self.monitor.observe_rules([entry.rule_hits, entry.labels.rule_frauds], detector.clock.now)
-        if self.encoder.roles.currency:
-            labelled = entry.labels.changes.transactions
-            self.monitor.observe_money(
-                labelled.money, labelled.decisions.alert, entry.labels.change_in(Status.FRAUD)
-            )
-        incidents += self.monitor.observe(
-            Scored(
-                new.time,
-                new.scores.score,
-                new.decisions.alert,
-                new.scores.warming_up,
-                new.countable_amount,
-                new.decisions.action,
-            ),
-            StatusChanges(
-                time=changed.time,
-                amount=changed.countable_amount,
-                score=changed.scores.score,
-                alert=changed.decisions.alert,
-                action=changed.decisions.action,
-                source=changed.outcomes.source,
-                label_time=changed.outcomes.label_time,
-                previous=changes.previous.status,
-                status=changes.status,
-            ),
-            Probe(inputs.time, inputs.values, detector.featurizer.input_names[: inputs.values.shape[1]]),
-            reporting.delays,
-            detector.clock.now,
-            reporting.review_delays,
-        )
-        self._heed_monitor()
-        if any(incident.about_fraud for incident in incidents):
-            detector.model.schedule.hurry()
-        return incidents
-
-    def _heed_monitor(self) -> None:
-        """Tell the window of the periods in which, as the monitor has found, rows or their silence mislead."""
-        window = self.detector.model.window
-        window.unconfirmed = np.array(self.monitor.unconfirmed.spans)
-        window.incomplete = np.array(self.monitor.roles.spans)
-        window.reporting.outages = np.array(self.monitor.feed.outages)
-
-
-def _declines_by_rule(new: ScoredTransactions) -> LabelChanges:
-    """The monitor takes a rule's block as it does the user's word that a payment was declined."""
-    is_blocked = new.decisions.ruling == Ruling.BLOCK.value
-    if not is_blocked.any():
-        return LabelChanges.empty()
-    blocked = new[is_blocked]
-    return LabelChanges(blocked, Outcomes.after(blocked.decisions.action), np.zeros(len(blocked), np.int32))

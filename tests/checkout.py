@@ -61,7 +61,9 @@ class Checkout(InProcess, Caller):
     def running(self, host="127.0.0.1"):
         service = self.service
         with (
-            serve_http(f"{host}:0", service.monitor, service.metrics, service.checkout, TOKEN) as self.url,
+            serve_http(
+                f"{host}:0", service.monitor, service.metrics, service.checkout, TOKEN, service.records
+            ) as self.url,
             super().running(),
         ):
             self.address = self.url.removeprefix("http://")

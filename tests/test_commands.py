@@ -7,16 +7,20 @@ import subprocess
 import sys
 import tomllib
 import urllib.request
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pytest
+from scipy.special import expit
 from sklearn.metrics import average_precision_score
 
 from stream_icll.files import open_history
-from stream_icll.settings import FileSettings, Roles
+from stream_icll.offline.compare import rank, seed_noise
+from stream_icll.offline.metrics import Results
+from stream_icll.settings import FileSettings, ModelSettings, Roles
 from tests.rig import COMMAND, run
 from tests.streams import FLAGS
 
@@ -94,6 +98,23 @@ def test_compare_ranks_methods_and_its_winner_reproduces(payments_file, tmp_path
     )
     assert again["average_precision"] == pytest.approx(best["average_precision"], abs=0.03)
     assert "hoeffding" in (tmp_path / "r.html").read_text()
+
+
+def test_a_lead_that_another_seed_could_give_is_within_noise():
+    rng = np.random.default_rng(0)
+    fraud = rng.random(40_000) < 0.02
+    noise = rng.normal(size=len(fraud))
+
+    def result(separation):
+        score = expit(separation * fraud + noise)
+        return Results(fraud, score, score > 0.9, *np.zeros((5, len(fraud))))
+
+    results = {"first": result(2.6), "second": result(2.5)}
+    model = SimpleNamespace(settings=ModelSettings())
+    shadows = [SimpleNamespace(name=name, model=model, seconds=1.0, score=fraud) for name in results]
+    for spread, within_noise in [(0.001, False), (0.15, True)]:
+        repeated = [("first", result(2.6 + spread * step)) for step in (-1, -0.5, 0, 0.5, 1)]
+        assert rank(shadows, results, None, seed_noise(repeated))[1]["within_noise"] == within_noise
 
 
 def test_a_flag_beats_the_environment_which_beats_the_file(payments_file, tmp_path):

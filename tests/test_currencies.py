@@ -76,8 +76,7 @@ def test_the_service_keeps_them_apart_through_a_restart_and_takes_new_rates(stat
         stored = service.detector.store
         with service.service._session.transaction():
             assert stored.find(id_keys(["new"]), 0).amount == yen.amount.item() / YEN
-        with service.service._session.locked() as processor:
-            told = processor.explain("new")
+        told = service.service.records.explain("new")
         assert (told.amount, told.currency) == (yen.amount.item(), "JPY")
 
 

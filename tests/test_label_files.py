@@ -14,6 +14,7 @@ from stream_icll.schema.encoder import id_keys
 from stream_icll.schema.messages import Decoder
 from stream_icll.settings import StateSettings
 from stream_icll.state import versions
+from stream_icll.state.lookup import look_up
 from stream_icll.state.storage import open_storage
 from tests import streams
 from tests.checkout import TOKEN, Checkout
@@ -50,6 +51,10 @@ class Ledger:
         return self.processor.run(
             Batch(transactions, self.decoder.labels(told.content, told.ids, told.time))
         ).counts
+
+    def outcome(self, id_):
+        with self.processor.stored() as store:
+            return look_up(store, id_, self.decoder.roles, self.processor.detector.clock).outcome
 
     def outcomes(self, ids):
         found = self.processor.detector.store.find(id_keys(ids), 0)
@@ -110,7 +115,7 @@ def test_an_undo_follows_a_label_that_is_still_waiting(state):
         versions.freeze(storage, False)
         undone = sum(ledger.step(ids)["labels_undone"] for ids in ([], ["early"], [], [], []))
         assert undone == 3
-        assert {ledger.processor.explain(each["id"]).outcome for each in sent} == {"waiting"}
+        assert {ledger.outcome(each["id"]) for each in sent} == {"waiting"}
 
 
 def test_a_rollback_takes_an_undo_back_too(state):
@@ -123,7 +128,7 @@ def test_a_rollback_takes_an_undo_back_too(state):
             assert ledger.step(said=[{"id": "t", "time": START + 1, "undo": "f"}])["labels_undone"] == 1
             versions.roll_back(storage, 0)
             ledger.processor.recover()
-            assert ledger.processor.explain("t").outcome == "fraud"
+            assert ledger.outcome("t") == "fraud"
 
 
 def test_a_bad_file_is_noticed_sent_and_undone(payments, tmp_path):

@@ -1,6 +1,7 @@
 """What the detector learns from a stream, and when."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -89,7 +90,7 @@ def test_delays_are_estimated_although_the_long_ones_are_mostly_still_to_come():
 @pytest.mark.parametrize(
     ("x", "fraud"),
     [
-        pytest.param(np.arange(3_000) % 17, np.zeros(3_000), id="no fraud"),
+        pytest.param(np.arange(3_000) % 17, np.arange(3_000) == 2_999, id="no fraud until the end"),
         pytest.param(np.arange(3_000) % 17, np.ones(3_000), id="only fraud"),
         pytest.param(np.ones(3_000), np.arange(3_000) % 50 == 0, id="identical rows"),
         pytest.param(np.full(3_000, np.nan), np.arange(3_000) % 50 == 0, id="all missing"),
@@ -102,10 +103,10 @@ def test_degenerate_streams_get_sound_scores(x, fraud, tmp_path, monkeypatch):
     frame = pd.DataFrame({"time": np.arange(3_000) * 60, "x": x * 1.0, "fraud": fraud.astype(int)})
     scored, run = backtest(frame, tmp_path, BARE, (600.0, 600.0))
     assert scored.score.between(0, 1).all() and not run.counts["refresh_failures"]
-    if 0 < fraud.mean() < 1:
-        assert scored.score[2_000:].mean() == pytest.approx(fraud.mean(), rel=0.5)
-    elif not fraud.any():
+    if not fraud[:-1].any():
         assert scored.warming_up.all()
+    elif not fraud.all():
+        assert scored.score[2_000:].mean() == pytest.approx(fraud.mean(), rel=0.5)
 
 
 def test_id_label_and_time_are_never_features(payments, tmp_path):
@@ -184,6 +185,20 @@ def test_a_failed_refresh_leaves_the_old_model_serving(payments, tmp_path, monke
 def test_a_budget_is_held(payments, tmp_path, budget):
     scored = backtest(payments, tmp_path, alerts=AlertSettings(policy="budget", budget=budget))[0]
     assert scored.alert[~scored.warming_up].mean() == pytest.approx(budget, rel=0.1)
+
+
+def test_a_batch_above_all_earlier_scores_does_not_use_a_budget_up():
+    alerts = AlertSettings(policy="budget", budget=0.02)
+    policy = Policy(alerts, Blocker(alerts, encoder=None, seed=0))
+    rng = np.random.default_rng(0)
+    alerted = []
+    for level in (0.0, 0.5, 0.5, 0.5, 0.5, 0.5):
+        key = rng.integers(2**63, size=1_000).astype(np.uint64)
+        scores = SimpleNamespace(score=level + rng.random(1_000) / 10, warming_up=np.zeros(1_000, bool))
+        decisions = policy.decide(key, scores, np.ones(1_000))
+        policy.record(key, scores, decisions)
+        alerted.append(decisions.alert.sum())
+    assert max(alerted) < 70 and sum(alerted[2:]) > 40
 
 
 def test_fixed_and_cost_policies(payments, tmp_path):

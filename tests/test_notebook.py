@@ -58,7 +58,7 @@ def test_a_frame_gives_what_the_command_does(payments, tmp_path):
         pd.testing.assert_frame_equal(
             result.scores.set_index("id").loc[written.id, columns], written.set_index("id")[columns]
         )
-    assert result.report.replace("Backtest", "history.csv") == (tmp_path / "report.html").read_text()
+    assert result.report.replace("of a table", "of history.csv") == (tmp_path / "report.html").read_text()
 
 
 def test_a_row_that_is_set_aside_moves_no_other_score(payments):

@@ -52,8 +52,9 @@ def compare(
     check_outputs([output, report], [*files, source.labels_file])
 
     # Imported here, so that --help does not wait for the numerical libraries.
+    from stream_icll.cli.summary import describe_run
     from stream_icll.offline.backtest import open_backtest
-    from stream_icll.offline.compare import Shadow, rank, severity
+    from stream_icll.offline.compare import Shadow, rank, repeats, seed_noise, severity
     from stream_icll.offline.judging import by_period, cautions, describe_basis, judged_rows
 
     # The methods share one set of labels, so none of them may block.
@@ -64,22 +65,25 @@ def compare(
             raise UserError(
                 "Comparing needs both frauds and legitimate rows; check --label and --fraud-value"
             )
-        methods = methods or _default_methods(history.rows)
+        methods = tuple(dict.fromkeys(methods or _default_methods(history.rows)))
+        runs = [(name, model) for name in methods] + repeats(methods, model, history.frauds)
         shadows = [
-            Shadow(name, model, run.processor.detector.policy, history.rows)
-            for name in dict.fromkeys(methods)
+            Shadow(name, settings, run.processor.detector.policy, history.rows) for name, settings in runs
         ]
-        with progress(f"Comparing {len(shadows)} methods", history.rows) as bar:
+        with progress(f"Comparing {len(methods)} methods", history.rows) as bar:
             for played in run.play(explain=False):
                 for shadow in shadows:
                     shadow.follow(played.step, run.processor.detector)
                 bar.update(len(played.time))
 
-    results = {
-        shadow.name: shadow.results(run.results).judged(labels_cover=history.labels_cover)
+    outcomes = [
+        (shadow.name, shadow.results(run.results).judged(labels_cover=history.labels_cover))
         for shadow in shadows
-    }
-    ranking = rank(shadows, results, alerts.review_cost if history.roles.amount else None)
+    ]
+    results = dict(outcomes[: len(methods)])
+    review_cost = alerts.review_cost if history.roles.amount else None
+    noise = seed_noise(outcomes)
+    ranking = rank(shadows[: len(methods)], results, review_cost, noise)
     winner = ranking[0]["method"]
 
     winning_source = replace(source, label_delay=run.timeline.delay, label_time=history.label_time)
@@ -94,9 +98,22 @@ def compare(
     warm = results[winner][~results[winner].warming_up]
     doubts = cautions(warm, by_period(warm))
     basis = f"{describe_basis(judged)}\n{_describe_classes(classes)}"
-    verdict = [_describe_winner(ranking), *doubts]
+    seeds = (
+        f" Another seed moves average precision by about {noise[0]:.3f}."
+        if len(shadows) > len(methods)
+        else ""
+    )
+    verdict = [_describe_winner(ranking) + seeds, *doubts]
     if report:
-        _write_report(report, files, classes, ranking, results, alerts.review_cost, [basis, *verdict])
+        _write_report(
+            report,
+            files,
+            classes,
+            ranking,
+            results,
+            review_cost,
+            [*verdict, basis, describe_run(run, watching)],
+        )
     if as_json:
         print_json(classes | {"winner": winner, "ranking": ranking, "judged": judged, "cautions": doubts})
     else:
@@ -140,10 +157,10 @@ def _ranking_table(ranking: Ranking) -> list[dict[str, str]]:
     return [
         {
             "method": row["method"],
+            "against the best": verdict,
             "average precision": show(row["average_precision"]),
             "95% interval": " to ".join(map(show, row["interval"])),
-            "against the best": verdict,
-            "money saved": show(row["money_saved"]),
+            **({} if row["money_saved"] is None else {"money saved": show(row["money_saved"])}),
             "rows a second": show(row["rows_per_second"]),
         }
         for row, verdict in zip(ranking, verdicts, strict=True)
@@ -156,7 +173,7 @@ def _write_report(
     classes: dict[str, Any],
     ranking: Ranking,
     results: dict[str, "Results"],
-    review_cost: float,
+    review_cost: float | None,
     notes: list[str],
 ) -> None:
     from stream_icll.web.curves import LabelledScores
@@ -167,10 +184,10 @@ def _write_report(
         result = results[row["method"]]
         runs[row["method"]] = LabelledScores(result.fraud, result.score, result.amount)
     page = render_report(
-        title=", ".join(file.name for file in files),
+        title=f"Comparison of methods on {', '.join(file.name for file in files)}",
         metrics={name: show(value) for name, value in classes.items()},
         runs=runs,
-        monitor=None,
+        stream=None,
         review_cost=review_cost,
         tables={"Ranking": _ranking_table(ranking)},
         notes=notes,

@@ -28,7 +28,10 @@ def demo(seconds: float, linger: bool | None, monitoring: MonitorSettings, api: 
 
     if linger is None:
         linger = sys.stdout.isatty()
-    with open_demo(seconds, linger, stop) as run, watched(run.service, monitoring, api) as url:
+    with (
+        open_demo(seconds, linger, stop, has_api=bool(api.api_token)) as run,
+        watched(run.service, monitoring, api) as url,
+    ):
         if url:
             click.echo(f"Dashboard: {url}")
         compile_loops(run.service.model, stop)

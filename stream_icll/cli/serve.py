@@ -101,6 +101,7 @@ def watched(service: "Service", monitoring: MonitorSettings, api: ApiSettings) -
         monitor=service.monitor,
         metrics=service.metrics,
         desk=service.checkout,
+        records=service.records,
         token=api.api_token,
     )
     url = None

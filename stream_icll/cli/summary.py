@@ -3,6 +3,8 @@
 from typing import Any
 
 from stream_icll.cli.output import format_table, show
+from stream_icll.durations import format_duration
+from stream_icll.monitor.view import stream_view
 from stream_icll.offline.backtest import Backtest
 from stream_icll.offline.judging import (
     basis_of,
@@ -16,6 +18,7 @@ from stream_icll.offline.metrics import beside_estimates, summarise
 from stream_icll.schema.money import currency_name
 from stream_icll.settings import AlertSettings
 from stream_icll.web.curves import LabelledScores
+from stream_icll.web.hindsight import timeline_in_hindsight
 from stream_icll.web.report import render_report
 
 Table = list[list[Any]]  # under a row of headings
@@ -67,20 +70,26 @@ class Summary:
             parts.append(format_table(_rows(figures["rules"])))
         return "\n\n".join(parts + figures["cautions"])
 
-    def report(self, title: str) -> str:
-        """Its tiles and curves are of the rows after the warm-up, if there are any."""
+    def report(self, subject: str) -> str:
+        """Its tiles and charts are of the rows after the warm-up, if there are any."""
         column = 1 if self.figures["after_warm_up"]["rows"] else 2
         tiles = {row[0]: show(row[column]) for row in self._comparison()[1:]}
-        about = "The tiles and curves are of the rows after the warm-up." if column == 1 else None
+        about = "The tiles and charts are of the rows after the warm-up." if column == 1 else None
         warm = self._warm
         return render_report(
-            title=title,
+            title=f"Backtest of {subject}",
             metrics=tiles | self._counts(),
             runs={"stream-icll": LabelledScores(warm.fraud, warm.score, warm.amount)},
-            monitor=self._run.processor.monitor,
-            review_cost=self._alerts.review_cost,
+            stream=stream_view(self._run.processor.monitor.snapshot())
+            | {"timeline": timeline_in_hindsight(warm)},
+            review_cost=self._alerts.review_cost if self._roles.amount else None,
             tables={"By period, after the warm-up": self._periods()},
-            notes=[*self.figures["cautions"], describe_basis(self.figures["judged"]), *filter(None, [about])],
+            notes=[
+                *self.figures["cautions"],
+                describe_basis(self.figures["judged"]),
+                *filter(None, [about]),
+                describe_run(self._run, self._alerts),
+            ],
         )
 
     def _comparison(self) -> Table:
@@ -139,6 +148,17 @@ class Summary:
             "top_k_precision": f"precision of the top {self._alerts.top_k} by {first_entity} a day",
         }
         return captions.get(key, key.replace("_", " "))
+
+
+def describe_run(run: Backtest, alerts: AlertSettings) -> str:
+    """The two settings that change a result most."""
+    parameter = {"fbeta": "beta", "cost": "review_cost"}.get(alerts.policy, alerts.policy)
+    flags = f"--policy {alerts.policy} --{parameter.replace('_', '-')} {getattr(alerts, parameter):g}"
+    if alerts.block_above is not None:
+        flags += f" --block-above {alerts.block_above:g}"
+    delay = " to ".join(dict.fromkeys(map(format_duration, run.timeline.delay)))
+    own_times = "at their own times, or else " if run.history.has_label_times else ""
+    return f"Alerts are by {flags}. Labels came {own_times}{delay} late."
 
 
 def _rows(records: list[dict[str, Any]]) -> Table:

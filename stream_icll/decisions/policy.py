@@ -109,7 +109,11 @@ class Policy:
             measure = _untied(key, scores.score)
         alert = measure >= self.threshold(len(key))
         # A budget needs only a ranking, which there is from the start. It is too rough to block by.
-        if self.settings.policy != "budget":
+        if self.settings.policy == "budget":
+            # The threshold is of earlier scores, and a whole batch can lie above them, as after a refresh.
+            most = BUDGET_CATCH_UP + int(BUDGET_PEAK * self.settings.budget * len(key))
+            alert[np.argsort(-measure)[most:]] = False
+        else:
             alert &= ~scores.warming_up
         action, pass_probability = self.blocker.act(
             key, np.where(scores.warming_up, -np.inf, scores.score), alert

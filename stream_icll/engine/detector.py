@@ -230,6 +230,7 @@ class Detector:
         entry = JournalEntry(
             copy(self.clock), scored, categories, respelled, examples, inputs, applied, strays, tally
         )
+        entry.is_frozen = self.frozen
         answers = scored if new is batch else _answers(batch, stored, scored)
         notes = self._reasons.by_row(answers, scored, details, self.store, cell) if cell else Notes()
         return Step(answers, new_rows, features, rule_hits, notes, entry, counts)

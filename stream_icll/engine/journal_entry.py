@@ -100,6 +100,8 @@ class JournalEntry:
     strays: int  # rows whose times the clock did not believe
     rule_hits: Tally
     roles: dict[str, RoleCount] = field(default_factory=dict)  # by field
+    segment_names: list[tuple[int, str, str]] = field(default_factory=list)  # new keys, with column and value
+    is_frozen: bool = False
     is_withdrawn: bool = False  # its labels were rolled back, so it was scored with what was not so
 
     def withdrawn(self) -> Self:

@@ -80,6 +80,9 @@ class Featurizer:
         self._unlisted = [feature for feature in self._built_in if feature not in position]
         self._unlisted += self.entities.locate(self.features)
         self._encoded = encoded_features(self.features)
+        self.key_columns = {
+            each.subject: at for at, each in enumerate(self._encoded) if each.kind == "category"
+        }
         self.encoded_at = np.array(
             [position[each] for kind, subject, _ in self._encoded for each in _encodings(kind, subject)],
             np.intp,

@@ -6,6 +6,7 @@ sample of the later ones. The rare rule that does well there is then judged on a
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,16 +37,16 @@ def check_leaks(
     chunks: Callable[[], Iterator[Chunk]], names: Sequence[str], rows: int, frauds: int, legitimate: int
 ) -> None:
     """Raise if one of the named columns gives the label away."""
-    # Where only frauds are labelled, the other rows stand for the legitimate ones.
-    clean = 0 if legitimate else -1
-    totals = {1: frauds, clean: legitimate or rows - frauds}
+    # Where only frauds are labelled, `legitimate` is 0 and all the other rows stand for those.
+    totals = {True: frauds, False: legitimate or rows - frauds}
+    spread = partial(_spread, totals=totals, with_unlabelled=not legitimate)
     if not names or min(totals.values()) <= HELD_OUT:
         return
-    suspects = _suspects(list(_spread(chunks(), totals, SAMPLE)), names)
+    suspects = _suspects(list(spread(chunks(), SAMPLE)), names)
     if not suspects:
         return
     tallies = np.zeros((len(suspects), 3), np.int64)
-    for table, fraud, held_out in _spread(chunks(), totals, rows):
+    for table, fraud, held_out in spread(chunks(), rows):
         tallies += [_tally(rule(table[name])[held_out], fraud[held_out]) for name, rule in suspects]
     leaks = {}
     for (name, _), tally in zip(suspects, tallies, strict=True):
@@ -63,16 +64,19 @@ def check_leaks(
         )
 
 
-def _spread(chunks: Iterator[Chunk], totals: dict[int, int], most: int) -> Iterator[_Rows]:
+def _spread(
+    chunks: Iterator[Chunk], most: int, *, totals: dict[bool, int], with_unlabelled: bool
+) -> Iterator[_Rows]:
     """About `most` evenly spread rows of each class. `totals` counts each class's rows."""
     passed = dict.fromkeys(totals, 0)
     for chunk in chunks:
+        is_clean = chunk.fraud != 1 if with_unlabelled else chunk.fraud == 0
         for label, total in totals.items():
-            found = np.flatnonzero(chunk.fraud == label)
+            found = np.flatnonzero(chunk.fraud == 1 if label else is_clean)
             step = max(total // most, 1)
             picked = np.arange(-passed[label] % step, len(found), step)
             held_out = passed[label] + picked >= total - max(total // 2, HELD_OUT)
-            yield _Rows(chunk.table.take(found[picked]), np.full(len(picked), label == 1), held_out)
+            yield _Rows(chunk.table.take(found[picked]), np.full(len(picked), label), held_out)
             passed[label] += len(found)
 
 

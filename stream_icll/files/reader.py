@@ -51,6 +51,7 @@ class FileHistory:
     frauds: int
     legitimate: int
     labels_cover: bool  # the rows without one were not looked at; otherwise they had nothing to report
+    has_label_times: bool
     span: float  # seconds from the first transaction to the last
     dated: bool
     set_aside: list[Reject]
@@ -170,6 +171,7 @@ def _load(
         frauds=tally.frauds,
         legitimate=tally.legitimate,
         labels_cover=tally.covers_history(is_list=bool(listed_labels)),
+        has_label_times=tally.timed > 0,
         span=float(loader.latest - loader.earliest),
         dated=dated,
         set_aside=set_aside,

@@ -1,6 +1,6 @@
 """The tests for a doubling or a halving of a rate, and for its return to normal.
 
-Both are CUSUM's: the log likelihood ratio of a change at the best cohort. It is worked out afresh from the
+They are CUSUM's: the log likelihood ratio of a change at the best cohort. It is worked out afresh from the
 cohorts at every check, since late labels keep rewriting them, and the rate before is estimated with it.
 """
 
@@ -33,6 +33,10 @@ SEASONALITY_KNOWN_AFTER = WEEK + DAY  # by then the latest day has its like a we
 EASED_POWER = 0.6
 MIN_EASED_RATIO = 1.4  # a rate any nearer to normal would take too long to tell from it
 NEAR_NORMAL_RATIO = 1.15  # allows for noise in a rate that is back to normal
+NEAR_NORMAL_POWER = 0.25  # of a wave's size, for the same
+SURE_SIZE_ERRORS = 2.0  # standard errors that are taken off a rise's size, for it to be tested against
+MAX_TESTED_RATIO = 4.0  # against a larger one, a lull of a few events would end it
+EASING_EVIDENCE = 4.0  # less than ends a change, since nobody is paged or stood down by it
 MIN_CHANGE_RATIO = 0.01  # keeps the size of a fall to zero finite
 
 
@@ -130,6 +134,33 @@ class ChangePointTest:
         return time_after[candidates] / np.maximum(time_before, EPSILON)
 
 
+def find_easing(change: Change, series: RateSeries) -> float | None:
+    """When the rate turned back, if it has since been nearer to normal than to where it had gone."""
+    direction = DIRECTIONS[change.kind]
+    first_changed = int(series.end.searchsorted(change.start))
+    since = series.usable_for(-direction)[first_changed:]
+    if len(since) < 2 or not change.before:
+        return None
+    events = suffix_sums(since.events)
+    exposure = suffix_sums(since.conservative_exposure(-direction))
+    later_rate = events / np.maximum(exposure, EPSILON)
+    earlier_rate = (events[0] - events) / np.maximum(exposure[0] - exposure, EPSILON)
+    fit = (
+        xlogy(events, later_rate) + xlogy(events[0] - events, earlier_rate) - xlogy(events[0], later_rate[0])
+    )
+    has_turned = direction * ((earlier_rate + change.before) / 2 - later_rate) > 0
+    has_turned &= direction * (earlier_rate - later_rate) > 0
+    # A rate that has plainly levelled off short of normal is not on its way back.
+    near_normal = change.before * exposure * (earlier_rate.clip(0) / change.before) ** NEAR_NORMAL_POWER
+    has_turned &= direction * (events - near_normal) < SURE_SIZE_ERRORS * np.sqrt(near_normal)
+    evidence = np.nan_to_num(fit * has_turned)[1:]
+    best = int(evidence.argmax()) + 1
+    if evidence.max() <= EASING_EVIDENCE:
+        return None
+    dispersion = series[: first_changed + 1].dispersion(change.before * exposure[best])
+    return float(since.start[best]) if evidence.max() > EASING_EVIDENCE * np.sqrt(dispersion) else None
+
+
 def find_recovery(change: Change, series: RateSeries) -> float | None:
     """When the rate went back to what it was before the change, if it has."""
     way_back = -DIRECTIONS[change.kind]
@@ -140,32 +171,43 @@ def find_recovery(change: Change, series: RateSeries) -> float | None:
         return None
     events = suffix_sums(since.events)
     expected = change.before * suffix_sums(since.conservative_exposure(way_back))
-    ratio = _ratio_if_unrecovered(change.after / change.before, DIRECTIONS[change.kind], events, expected)
     threshold = _threshold(series)
-    if _recovery_evidence(events, expected, ratio).max() <= threshold:
+    if _recovery_evidence(change, events, expected).max() <= threshold:
         return None
 
     # As at the start of a change, seasonality and overdispersion can only excuse it.
     expected *= series.seasonal_factor(since.start, way_back)
-    evidence = _recovery_evidence(events, expected, ratio)
+    evidence = _recovery_evidence(change, events, expected)
     best = evidence.argmax()
     dispersion = series[: first_changed + 1].dispersion(expected[best])
     return float(since.start[best]) if evidence[best] > threshold * dispersion else None
 
 
-def _ratio_if_unrecovered(
-    change_ratio: float, direction: int, events: np.ndarray, expected: np.ndarray
-) -> np.ndarray:
-    """The multiple of the normal rate that a recovery at each cohort is tested against."""
-    size = max(change_ratio, MIN_CHANGE_RATIO) ** direction
+def _recovery_evidence(change: Change, events: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """For a return to normal at each cohort, given the events from there on and those of the normal rate."""
+    assert change.before and change.after is not None
+    direction = DIRECTIONS[change.kind]
+    size = max(change.after / change.before, MIN_CHANGE_RATIO) ** direction
     eased = np.clip(size**EASED_POWER, MIN_EASED_RATIO, CHANGE_RATIO)
     # A blip, back to normal for most of its life, is dismissed as quickly as it was raised.
     most_of_its_life = expected > expected[0] / 2
     near_normal = direction * (events - NEAR_NORMAL_RATIO**direction * expected) < 0
-    return np.where(most_of_its_life & near_normal, CHANGE_RATIO, eased) ** direction
+    ratio = np.where(most_of_its_life & near_normal, CHANGE_RATIO, eased) ** direction
+    evidence = _against(ratio, events, expected)
+    if direction == FALL:
+        return evidence
+
+    # A wave whose size is well known is also tested against that, which takes days less, at a higher threshold.
+    during = events[0] - events
+    sure_size = (during - SURE_SIZE_ERRORS * np.sqrt(during.clip(0))) / np.maximum(
+        expected[0] - expected, EPSILON
+    )
+    against_the_wave = _against(sure_size.clip(1, MAX_TESTED_RATIO), events, expected) - SECONDARY_PENALTY
+    is_back = events < size**NEAR_NORMAL_POWER * expected
+    return np.where(is_back, np.maximum(evidence, against_the_wave), evidence)
 
 
-def _recovery_evidence(events: np.ndarray, expected: np.ndarray, ratio: np.ndarray) -> np.ndarray:
+def _against(ratio: np.ndarray, events: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """The Poisson log likelihood ratio of the normal rate against `ratio` times it."""
     return (ratio - 1) * expected - events * np.log(ratio)
 

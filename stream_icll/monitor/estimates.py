@@ -1,17 +1,22 @@
 """The rates that people are shown, estimated so as to allow for the labels still to come."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import gammaincinv
 
 from stream_icll.columns import Columns
+from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.monitor import Monitor
-from stream_icll.monitor.series import prefix_sums, suffix_sums
+from stream_icll.monitor.series import RateSeries, prefix_sums, suffix_sums
+from stream_icll.monitor.unseen import Completed
 
+FRAUDS_PER_POINT = 15  # of a chart, for a standard error of about a quarter
 RECENT_FRAUDS = 100  # behind each headline rate, which is then good to about a fifth
 MIN_REPORTED = 0.1  # with a smaller share of frauds reported, a rate is mostly guesswork
+MIN_CHARTED = 0.5  # and a period's earliest rows would speak for all of it
+UNREPORTED_DOUBT = 0.5  # by which the rate of the part that is not reported yet may differ
 MAX_VOID_ALERTS = 0.5  # with a larger share of alerts that have no outcome, the rest cannot speak for them
 MAX_POOLED_PERIODS = 5  # more would blur a change over too much of a chart
 
@@ -35,12 +40,19 @@ class RateCounts(Columns):
     # The knowable rows and alerts, scaled down to the share of frauds reported so far.
     reported_rows: np.ndarray
     reported_alerts: np.ndarray
+    # The rows again, by the lowest and the highest share that may have been reported.
+    least_reported_rows: np.ndarray
+    most_reported_rows: np.ndarray
 
     @classmethod
-    def by_cohort(cls, monitor: Monitor) -> Self:
-        completed = monitor.completed()
+    def by_cohort(cls, monitor: Monitor, completed: Completed) -> Self:
+        return cls.within_bounds(completed, *monitor.feed.reported_bounds(monitor.cohorts, monitor.delays))
+
+    @classmethod
+    def within_bounds(cls, completed: Completed, least: np.ndarray, most: np.ndarray) -> Self:
+        """Given bounds on the share of each cohort's frauds that have been reported."""
         cohorts = completed.cohorts
-        reported_share = monitor.reported()
+        reported_share = (least + most) / 2
         knowable_rows = cohorts.rows - cohorts.void
         return cls(
             rows=cohorts.rows,
@@ -54,6 +66,8 @@ class RateCounts(Columns):
             knowable_rows=knowable_rows,
             reported_rows=reported_share * knowable_rows,
             reported_alerts=reported_share * (cohorts.alerts - cohorts.void_alerts),
+            least_reported_rows=least * knowable_rows,
+            most_reported_rows=most * knowable_rows,
         )
 
     def pooled(self) -> Self:
@@ -65,19 +79,23 @@ class RateCounts(Columns):
         sums = {name: prefix_sums(column) for name, column in vars(self).items()}
         return type(self)(**{name: before[stop] - before[first] for name, before in sums.items()})
 
-    def rates(self) -> dict[str, np.ndarray]:
-        """Each rate by period; NaN where it is unknown."""
-        labelled = self.reported_rows > MIN_REPORTED * self.knowable_rows
+    def rates(self, dispersion: float = 1.0, min_reported: float = MIN_REPORTED) -> dict[str, np.ndarray]:
+        """Each rate by period; NaN where it is unknown. The band allows for frauds that come `dispersion` at a time."""
+        labelled = self.reported_rows > min_reported * self.knowable_rows
         exposure = np.where(labelled, self.reported_rows, 0)
         frauds = np.maximum(self.frauds, 0)
-        low, high = _poisson_interval(frauds)
+        low, high = dispersion * np.array(poisson_interval(frauds / dispersion))
+        unreported = UNREPORTED_DOUBT * (1 - _share(exposure, self.knowable_rows))
         # A model that is warming up raises no alerts, so it has no precision or recall.
         measurable = (exposure > 0) & (self.warm_rows > 0)
         measurable &= self.void_alerts <= MAX_VOID_ALERTS * self.alerts
         return {
             "confirmed": _share(frauds, exposure),
-            "low": _share(low - self.doubt, exposure),
-            "high": _share(high + self.doubt, exposure),
+            "low": _share((low - self.doubt) * (1 - unreported), self.most_reported_rows * labelled),
+            "high": _share(
+                (high + self.doubt) * (1 + unreported),
+                np.maximum(self.least_reported_rows, exposure / 4) * labelled,
+            ),
             "expected": _share(self.score_sum, self.warm_rows),
             "alert_rate": _share(self.alerts, self.rows),
             "precision": _share(self.caught, np.where(measurable, self.reported_alerts, 0)),
@@ -85,17 +103,45 @@ class RateCounts(Columns):
         }
 
 
-def recent_rates(monitor: Monitor) -> dict[str, float]:
-    """The rates over the latest transactions that hold enough frauds to tell; NaN where unknown."""
-    counts = RateCounts.by_cohort(monitor)
+class Headlines(NamedTuple):
+    """Rates, and the periods that they are of; NaN where unknown."""
+
+    rates: dict[str, float]
+    labels_from: float
+    labels_until: float
+    scores_from: float
+
+
+def dispersion_of(counts: RateCounts, cohorts: Cohorts) -> float:
+    """The variance of a count of frauds, as a multiple of a Poisson count's."""
+    known = np.flatnonzero(counts.reported_rows > 0)
+    if not len(known) or counts.frauds.sum() <= 0:
+        return 1.0
+    whole = np.ones(len(cohorts))
+    series = RateSeries(
+        cohorts.start, cohorts.end, counts.rows, counts.frauds, counts.reported_rows, whole, whole
+    )
+    return series[known].dispersion(FRAUDS_PER_POINT)
+
+
+def headlines(
+    counts: RateCounts, cohorts: Cohorts, dispersion: float = 1.0, *, recent: bool = True
+) -> Headlines:
+    """Of these cohorts or, if `recent`, of the latest of them that hold enough frauds to tell."""
     if not len(counts):
-        return dict.fromkeys(RATES_FROM_LABELS + RATES_FROM_SCORES, np.nan)
-    by_scores = counts[_first_recent(counts.score_sum) :]
-    by_labels = counts[_first_recent(counts.frauds) :]
+        return Headlines(dict.fromkeys(RATES_FROM_LABELS + RATES_FROM_SCORES, np.nan), np.nan, np.nan, np.nan)
+    scores_from = _first_recent(counts.score_sum) * recent
+    labels_from = _first_recent(counts.frauds) * recent
     # Leave out the newest rows, which labels cannot speak for yet.
-    labelled = np.count_nonzero(by_labels.reported_rows > MIN_REPORTED * by_labels.rows)
-    by_labels = by_labels[: max(labelled, 1)]
-    return _overall_rates(by_labels, RATES_FROM_LABELS) | _overall_rates(by_scores, RATES_FROM_SCORES)
+    labelled = np.flatnonzero(counts.reported_rows > MIN_REPORTED * counts.rows)
+    last = max(labels_from, int(labelled.max(initial=0)))
+    rates = _overall_rates(counts[labels_from : last + 1], RATES_FROM_LABELS, dispersion)
+    rates |= _overall_rates(counts[scores_from:], RATES_FROM_SCORES, dispersion)
+    return Headlines(rates, cohorts.start[labels_from], cohorts.end[last], cohorts.start[scores_from])
+
+
+def recent_rates(monitor: Monitor) -> dict[str, float]:
+    return headlines(RateCounts.by_cohort(monitor, monitor.completed()), monitor.cohorts).rates
 
 
 def _first_recent(frauds: np.ndarray) -> int:
@@ -103,12 +149,12 @@ def _first_recent(frauds: np.ndarray) -> int:
     return max(int(np.count_nonzero(suffix_sums(frauds) >= RECENT_FRAUDS)) - 1, 0)
 
 
-def _overall_rates(counts: RateCounts, names: tuple[str, ...]) -> dict[str, float]:
-    rates = counts.summed(np.array([0])).rates()
+def _overall_rates(counts: RateCounts, names: tuple[str, ...], dispersion: float) -> dict[str, float]:
+    rates = counts.summed(np.array([0])).rates(dispersion)
     return {name: float(rates[name][0]) for name in names}
 
 
-def _poisson_interval(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def poisson_interval(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The 95% Jeffreys interval for the mean of each Poisson count."""
     low = np.where(counts > 0, gammaincinv(counts + 0.5, 0.025), 0)
     high = gammaincinv(counts + 0.5, 0.975)

@@ -1,7 +1,7 @@
 """Incidents: the changes that the signals see, joined so that one cause pages once."""
 
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from stream_icll.serialization import StateDict
 
@@ -13,6 +13,7 @@ Kind = Literal[
     "fraud_rise",
     "fraud_fall",
     "expected_rise",
+    "segment_rise",
     "precision_fall",
     "input_shift",
 ]
@@ -25,11 +26,13 @@ HEADLINES: dict[Kind, str] = {
     "fraud_rise": "Confirmed fraud rate rose",
     "fraud_fall": "Confirmed fraud rate fell",
     "expected_rise": "Expected fraud rate rose",
+    "segment_rise": "Confirmed fraud rate rose",
     "precision_fall": "Precision fell",
     "input_shift": "Inputs shifted",
 }
 KINDS = list(HEADLINES)
-ABOUT_FRAUD = {"alerts_unconfirmed", "fraud_rise", "fraud_fall", "expected_rise", "precision_fall"}
+RISES: tuple[Kind, ...] = ("fraud_rise", "expected_rise")  # of the overall rate
+ABOUT_FRAUD = {"alerts_unconfirmed", *RISES, "segment_rise", "fraud_fall", "precision_fall"}
 STANDALONE = {"role_missing", "stray_times"}  # each has its own remedy, and so its own incident
 # Pairs of signals that are not taken to share a cause, however they overlap.
 UNRELATED_KINDS = [
@@ -42,9 +45,30 @@ UNRELATED_KINDS = [
     {"labels_stopped", "fraud_rise"},
     {"labels_stopped", "expected_rise"},
     {"labels_stopped", "input_shift"},
+    {"segment_rise", "fraud_fall"},
+    {"segment_rise", "labels_stopped"},
+    {"segment_rise", "alerts_unconfirmed"},
 ]
 MAX_INCIDENTS = 100  # bounds the state; the oldest that has ended is dropped
 MAX_NAMED_COLUMNS = 5  # keeps a summary to one line
+MAX_NAMED_DRIVERS = 3
+CONCENTRATED = 0.2  # share of a rise, from which one entity's is worth a summary's words
+
+
+class Driver(NamedTuple):
+    """A segment value or an amount band, and its share of a rise. Those of different columns overlap."""
+
+    column: str
+    value: str
+    share: float
+
+
+class Concentration(NamedTuple):
+    """How few of one kind of entity a rise comes from."""
+
+    entity: str
+    top_share: float  # of the one that accounts for most
+    for_half: int  # how many it takes to account for half
 
 
 @dataclass(frozen=True)
@@ -59,6 +83,16 @@ class Change:
     after: float | None = None
     columns: tuple[str, ...] = ()  # the inputs that shifted, or the roles that are missing
     settled: bool = False  # it ended by becoming the new normal
+    eased_at: float | None = None  # since when the rate has been on its way back
+    is_gradual: bool = False
+    drivers: tuple[Driver, ...] = ()
+    concentration: tuple[Concentration, ...] = ()
+    explained_for: float | None = None  # how long it had lasted when those two were worked out
+
+    def is_stage_of(self, other: "Change") -> bool:
+        """Whether both are the same change, perhaps at different times."""
+        same_place = self.kind != "segment_rise" or self.drivers == other.drivers
+        return (self.kind, self.start) == (other.kind, other.start) and same_place
 
     def state(self) -> StateDict:
         return {
@@ -70,6 +104,11 @@ class Change:
             "after": self.after,
             "columns": self.columns,
             "settled": self.settled,
+            "eased_at": self.eased_at,
+            "is_gradual": self.is_gradual,
+            "drivers": self.drivers,
+            "concentration": self.concentration,
+            "explained_for": self.explained_for,
         }
 
     @classmethod
@@ -83,6 +122,11 @@ class Change:
             after=state["after"],
             columns=tuple(state["columns"]),
             settled=state["settled"],
+            eased_at=state["eased_at"],
+            is_gradual=state["is_gradual"],
+            drivers=tuple(Driver(*each) for each in state["drivers"]),
+            concentration=tuple(Concentration(*each) for each in state["concentration"]),
+            explained_for=state["explained_for"],
         )
 
 
@@ -102,6 +146,9 @@ class Incident:
     columns: list[str]
     about_fraud: bool
     summary: str
+    easing: bool
+    drivers: list[dict[str, Any]]
+    concentration: list[dict[str, Any]]
 
 
 @dataclass
@@ -122,16 +169,33 @@ class ChangeGroup:
     def is_open(self) -> bool:
         return self.end is None
 
+    @property
+    def explained(self) -> Change:
+        """The change that says most of where a rise comes from."""
+        changes = [self.changes[kind] for kind in KINDS if kind in self.changes]
+        return next((each for each in changes if each.drivers), self.primary)
+
+    @property
+    def is_easing(self) -> bool:
+        """Its rate is on the way back, or is back while a lesser signal lingers. Scores show that before labels do."""
+        watched = [self.changes[kind] for kind in RISES if kind in self.changes] or [self.primary]
+        has_turned = any(
+            each.eased_at is not None or (each.end is not None and not each.settled) for each in watched
+        )
+        return self.is_open and has_turned and self.primary.after is not None
+
     def contains(self, change: Change) -> bool:
         """Whether this is a change of the group's, perhaps at a later stage."""
         member = self.changes.get(change.kind)
-        return member is not None and member.start == change.start
+        return member is not None and member.is_stage_of(change)
 
     def accepts(self, change: Change, now: float) -> bool:
         """Whether a new change probably has the same cause."""
         if not STANDALONE.isdisjoint({*self.changes, change.kind}):
             return False
         if any({kind, change.kind} in UNRELATED_KINDS for kind in self.changes):
+            return False
+        if change.kind == "segment_rise" or (self.primary.kind == "segment_rise" and not self.is_open):
             return False
         if change.kind in self.changes:  # a lesser signal may come and go while the incident lasts
             return self.is_open and change.kind != self.primary.kind
@@ -173,6 +237,9 @@ class ChangeGroup:
             columns=columns,
             about_fraud=primary.kind in ABOUT_FRAUD,
             summary=self._summary(columns),
+            easing=self.is_easing,
+            drivers=[each._asdict() for each in self.explained.drivers],
+            concentration=[each._asdict() for each in self.explained.concentration],
         )
 
     def state(self) -> StateDict:
@@ -191,14 +258,39 @@ class ChangeGroup:
     def _summary(self, columns: list[str]) -> str:
         primary = self.primary
         summary = HEADLINES[primary.kind]
-        if primary.before is not None and primary.after is not None:
-            summary += f" from {100 * primary.before:.3g}% to {100 * primary.after:.3g}%"
+        if primary.kind == "segment_rise":
+            summary += f" in {_one_line(primary.drivers[0])}"
+        if primary.is_gradual:
+            summary += " gradually"
+        if primary.before is not None:
+            summary += f" from {100 * primary.before:.3g}%"
+        if primary.after is not None:
+            summary += f" to {100 * primary.after:.3g}%"
+        if primary.kind in RISES:
+            summary += _list_drivers(self.explained)
         if columns:
             summary += {"input_shift": ": ", "role_missing": " "}.get(primary.kind, "; inputs shifted: ")
             summary += _list_columns(columns)
         if not self.is_open:
             summary += " (now the normal level)" if primary.settled else " (over)"
+        elif self.is_easing:
+            summary += " (easing)"
         return summary
+
+
+def _one_line(driver: Driver) -> str:
+    return " ".join(f"{driver.column} {driver.value}".split())
+
+
+def _list_drivers(change: Change) -> str:
+    named = {each.column for each in change.drivers}
+    parts = [f"{_one_line(each)} ({each.share:.0%})" for each in change.drivers[:MAX_NAMED_DRIVERS]]
+    parts += [
+        f"one {each.entity} ({each.top_share:.0%})"
+        for each in change.concentration
+        if each.top_share >= CONCENTRATED and each.entity not in named
+    ]
+    return f"; driven by {', '.join(parts)}" if parts else ""
 
 
 def _list_columns(columns: list[str]) -> str:
@@ -216,16 +308,18 @@ class IncidentTracker:
     opened: int = 0  # ever, including those since dropped
 
     def record(self, changes: list[Change], now: float) -> list[ChangeGroup]:
-        """Return those that opened, ended, named another role, or were confirmed by a signal of higher priority."""
+        """Return those that opened, ended, named another role or driver, or were confirmed by a higher signal."""
         to_announce: dict[str, ChangeGroup] = {}
         for change in changes:
             if group := self._group_of(change, now):
                 previous_kind = group.primary.kind
                 was_open = group.is_open
+                was_driven_by = [each[:2] for each in group.explained.drivers[:1]]
                 group.update(change)
                 if (
                     group.primary.kind != previous_kind
                     or group.is_open != was_open
+                    or [each[:2] for each in group.explained.drivers[:1]] not in ([], was_driven_by)
                     or change.kind in STANDALONE
                 ):
                     to_announce[group.id] = group

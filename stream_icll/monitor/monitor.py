@@ -1,6 +1,6 @@
 """The monitor: the stream's history, the signals that watch it, and the incidents that they raise."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from threading import Lock
 from typing import Any, Self
@@ -13,16 +13,20 @@ from stream_icll.engine.journal_entry import RoleCount
 from stream_icll.model.delays import Delays
 from stream_icll.monitor.cohorts import Cohorts
 from stream_icll.monitor.currencies import CurrencyTotals
+from stream_icll.monitor.drivers import with_drivers
 from stream_icll.monitor.feed import LabelFeed
-from stream_icll.monitor.incidents import Change, Incident, IncidentTracker
+from stream_icll.monitor.incidents import RISES, Change, Incident, IncidentTracker
 from stream_icll.monitor.inputs import InputShiftDetector
+from stream_icll.monitor.marks import MarkKind, Marks
 from stream_icll.monitor.observations import Probe, Scored, StatusChanges
 from stream_icll.monitor.pending import PendingBatch
 from stream_icll.monitor.rates import RateShiftDetector
 from stream_icll.monitor.roles import RoleWatch
 from stream_icll.monitor.rules import RuleRecords
+from stream_icll.monitor.segments import Named, Segments
 from stream_icll.monitor.series import RateSeries
 from stream_icll.monitor.strays import StrayWatch
+from stream_icll.monitor.surges import SurgeWatch
 from stream_icll.monitor.unconfirmed import UnconfirmedAlerts
 from stream_icll.monitor.unseen import Completed, complete
 from stream_icll.rules.tally import Tally
@@ -61,6 +65,9 @@ class Monitor:
         self.confirmed_rate = RateShiftDetector(["fraud_rise", "fraud_fall"])
         self.expected_rate = RateShiftDetector(["expected_rise"])
         self.precision = RateShiftDetector(["precision_fall"])
+        self.segments = Segments()
+        self.surges = SurgeWatch()
+        self.marks = Marks()
         self.tracker = IncidentTracker()
         self.alerts: list[dict[str, Any]] = []
         self.model: dict[str, Any] | None = None
@@ -132,6 +139,18 @@ class Monitor:
         with self._lock:
             self.currencies.add(money, alert, fraud_change)
 
+    def note_names(self, names: Sequence[Named]) -> None:
+        if names:
+            with self._lock:
+                self.segments.learn_names(names)
+
+    def note_operator(self, kind: MarkKind, now: float) -> None:
+        """Call before `observe`, for a step whose labels were held back or withdrawn."""
+        with self._lock:
+            self.feed.excused_until = now
+            if self.now is not None:
+                self.marks.note(kind, min(self.now, now), now)
+
     def rule_figures(self) -> list[dict[str, Any]]:
         return self.rules.figures(self.delays, self.feed.watermark)
 
@@ -190,6 +209,9 @@ class Monitor:
                     "expected": self.expected_rate.state(),
                     "precision": self.precision.state(),
                 },
+                "segments": self.segments.state(),
+                "surges": self.surges.state(),
+                "marks": self.marks.shifted(),
                 "casebook": self.tracker.state(),
                 "alerts": _plain_copy(self.alerts),
                 "model": _plain_copy(self.model),
@@ -217,6 +239,9 @@ class Monitor:
         monitor.confirmed_rate = RateShiftDetector.restore(state["rates"]["confirmed"])
         monitor.expected_rate = RateShiftDetector.restore(state["rates"]["expected"])
         monitor.precision = RateShiftDetector.restore(state["rates"]["precision"])
+        monitor.segments = Segments(state["segments"])
+        monitor.surges = SurgeWatch.restore(state["surges"])
+        monitor.marks = Marks(state["marks"])
         monitor.tracker = IncidentTracker.restore(state["casebook"])
         monitor.alerts = state["alerts"]
         monitor.model = state["model"]
@@ -243,6 +268,7 @@ class Monitor:
         changes = batch.status_changes
         self.cohorts = self.cohorts.with_scored(batch.scored, now)
         self.cohorts.count_status_changes(changes)
+        self.segments.count(batch.scored, changes)
         charged_back = feed_of(changes.status, changes.source, changes.alert) == Source.CHARGEBACK
         self.feed.update(changes.label_time[charged_back], self.cohorts, now)
 
@@ -260,16 +286,32 @@ class Monitor:
         changes = [
             unconfirmed,
             self.feed.check(self.cohorts, self.delays, now),
-            self.confirmed_rate.check(confirmed),
+            self._explained(self.confirmed_rate, self.confirmed_rate.check(confirmed)),
             # A young model whose scores climb towards the confirmed rate is learning, and that is no news.
-            self.expected_rate.check(self._series_from_scores(), floor=self.confirmed_rate.normal_rate),
+            self._explained(
+                self.expected_rate,
+                self.expected_rate.check(self._series_from_scores(), floor=self.confirmed_rate.normal_rate),
+            ),
             self.precision.check(precision),
             self.inputs.check(probe, now),
         ]
+        is_rising = any(change and change.kind in RISES for change in changes)
+        changes += self.surges.check(self.segments, self.confirmed_rate.normal_rate, is_rising=is_rising)
         return self._record(changes, now)
+
+    def _explained(self, detector: RateShiftDetector, change: Change | None) -> Change | None:
+        if change is None or change.kind not in RISES:
+            return change
+        change = with_drivers(change, self.segments)
+        detector.change = detector.change and change
+        return change
 
     def _record(self, changes: list[Change | None], now: float) -> list[Incident]:
         groups = self.tracker.record([change for change in changes if change], now)
+        for group in groups:
+            surge = group.changes.get("segment_rise")
+            if surge and surge.end is None and group.primary.kind in RISES:
+                group.update(self.surges.give_up(surge))
         return [group.incident(self.shift) for group in groups]
 
     def _series_from_labels(

@@ -17,6 +17,9 @@ class Scored(Columns):
     warming_up: np.ndarray
     amount: np.ndarray
     action: np.ndarray
+    key: np.ndarray
+    entities: np.ndarray  # hashes, by row and kind of entity
+    segments: np.ndarray  # the keys of each row's segment values, in any order; 0 for none
 
 
 @dataclass
@@ -32,6 +35,10 @@ class StatusChanges(Columns):
     score: np.ndarray
     action: np.ndarray
     source: np.ndarray
+    key: np.ndarray
+    entities: np.ndarray
+    segments: np.ndarray  # only where the change is to or from fraud
+    pass_probability: np.ndarray
 
 
 @dataclass

@@ -27,25 +27,8 @@ class PendingBatch:
         )
 
     def state(self) -> list[StateDict]:
-        scored = {
-            "time": self.scored.time.copy(),
-            "score": self.scored.score.copy(),
-            "alert": self.scored.alert.copy(),
-            "warming_up": self.scored.warming_up.copy(),
-            "amount": self.scored.amount.copy(),
-            "action": self.scored.action.copy(),
-        }
-        changes = {
-            "time": self.status_changes.time.copy(),
-            "amount": self.status_changes.amount.copy(),
-            "alert": self.status_changes.alert.copy(),
-            "label_time": self.status_changes.label_time.copy(),
-            "previous": self.status_changes.previous.copy(),
-            "status": self.status_changes.status.copy(),
-            "score": self.status_changes.score.copy(),
-            "action": self.status_changes.action.copy(),
-            "source": self.status_changes.source.copy(),
-        }
+        scored = self.scored.copy().flat()
+        changes = self.status_changes.copy().flat()
         probe = {
             "time": self.probe.time.copy(),
             "values": self.probe.values.copy(),
@@ -57,25 +40,8 @@ class PendingBatch:
     def restore(cls, state: list[StateDict]) -> Self:
         scored, changes, probe = state
         return cls(
-            scored=Scored(
-                time=scored["time"],
-                score=scored["score"],
-                alert=scored["alert"],
-                warming_up=scored["warming_up"],
-                amount=scored["amount"],
-                action=scored["action"],
-            ),
-            status_changes=StatusChanges(
-                time=changes["time"],
-                amount=changes["amount"],
-                alert=changes["alert"],
-                label_time=changes["label_time"],
-                previous=changes["previous"],
-                status=changes["status"],
-                score=changes["score"],
-                action=changes["action"],
-                source=changes["source"],
-            ),
+            scored=Scored.from_flat(scored),
+            status_changes=StatusChanges.from_flat(changes),
             probe=Probe(time=probe["time"], values=probe["values"], columns=probe["columns"]),
         )
 

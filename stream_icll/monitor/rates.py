@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from stream_icll.durations import DAY
-from stream_icll.monitor.cusum import MIN_EVENTS, ChangePointTest, find_recovery
+from stream_icll.monitor.cusum import MIN_EVENTS, ChangePointTest, find_easing, find_recovery
+from stream_icll.monitor.gradual import LONGEST_BASELINE, find_gradual_rise
 from stream_icll.monitor.incidents import Change, Kind
 from stream_icll.monitor.series import FALL, RateSeries, suffix_sums
 from stream_icll.serialization import StateDict
@@ -32,7 +33,8 @@ class RateShiftDetector:
     near_alarm: bool = False
     baseline_start: float = -np.inf  # the start of the last change that became the new normal
     past_changes: list[tuple[float, float]] = field(default_factory=list)  # periods left out of the baseline
-    earliest_start: float = -np.inf  # of a new change
+    # Of a new change; while one is under way, how far the rate was known when it was found.
+    earliest_start: float = -np.inf
 
     def check(self, series: RateSeries, floor: float = 0.0) -> Change | None:
         """Return the change under way, or just ended. A rise counts from `floor` if that is the higher."""
@@ -42,6 +44,8 @@ class RateShiftDetector:
         if self.change:
             return self._follow(self.change, series)
         self.change = self._detect(series, floor)
+        if self.change:
+            self.earliest_start = self.change.observed_until
         return self.change
 
     def state(self) -> StateDict:
@@ -68,7 +72,7 @@ class RateShiftDetector:
         )
 
     def _detect(self, series: RateSeries, floor: float) -> Change | None:
-        baseline = self._baseline(series)
+        baseline = self._baseline(series, BASELINE_TIME)
         self.normal_rate = baseline.rate()
         if baseline.events.sum() < MIN_EVENTS:
             return None
@@ -79,11 +83,13 @@ class RateShiftDetector:
                 assert change.before is not None
                 self.normal_rate = change.before
                 return change
+        if "fraud_rise" in self.kinds:
+            return find_gradual_rise(self._baseline(series, LONGEST_BASELINE), self.earliest_start)
         return None
 
-    def _baseline(self, series: RateSeries) -> RateSeries:
+    def _baseline(self, series: RateSeries, length: float) -> RateSeries:
         """The recent cohorts, up to the newest, without those of past changes."""
-        first_by_time = int(series.start.searchsorted(series.end[-1] - BASELINE_TIME))
+        first_by_time = int(series.start.searchsorted(series.end[-1] - length))
         first_by_events = max(int(np.count_nonzero(suffix_sums(series.events) > BASELINE_EVENTS)) - 1, 0)
         first_at_this_level = int(series.start.searchsorted(self.baseline_start))
         baseline = series[max(min(first_by_time, first_by_events), first_at_this_level) :]
@@ -97,9 +103,13 @@ class RateShiftDetector:
         since = series[series.end.searchsorted(change.start) :]
         if not len(since):
             return None
+        eased_at = find_easing(change, series)
+        # Its size is that of the wave, which the days after it would water down.
+        change = replace(change, eased_at=eased_at, after=_rate_until(since, eased_at))
         end = find_recovery(change, series)
-        during = since if end is None else since[: max(since.start.searchsorted(end), 1)]
-        change = replace(change, observed_until=since.observed_until(), after=min(during.rate(), 1.0))
+        change = replace(change, observed_until=since.observed_until())
+        if end is not None and eased_at is None:
+            change = replace(change, after=_rate_until(since, end))
         if end is not None:
             self.past_changes = [*self.past_changes, (change.start, end)][-MAX_PAST_CHANGES:]
             return self._close(replace(change, end=end))
@@ -113,7 +123,8 @@ class RateShiftDetector:
         """Whether the change has lasted, and the latest rate is still nearer to it than to the normal one."""
         # After a fall, the events that did not come are evidence too.
         events = max(since.events.sum(), self.normal_rate * since.exposure().sum())
-        if change.observed_until - change.start < SETTLE_TIME or events < SETTLE_EVENTS:
+        began = self.earliest_start if change.is_gradual else change.start
+        if change.observed_until - began < SETTLE_TIME or events < SETTLE_EVENTS:
             return False
         reported = since.usable_for(FALL)
         latest_rows = max(reported.rows.sum() * LATEST_SHARE, reported.rows[-1])
@@ -124,3 +135,8 @@ class RateShiftDetector:
         self.change = None
         self.earliest_start = change.observed_until
         return change
+
+
+def _rate_until(since: RateSeries, end: float | None) -> float:
+    during = since if end is None else since[: max(since.start.searchsorted(end), 1)]
+    return min(during.rate(), 1.0)

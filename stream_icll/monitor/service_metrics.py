@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import exp
 from threading import Lock
 from typing import Literal
 
@@ -56,6 +57,8 @@ Health = Literal["starting", "stuck", "no_broker", "not_ready", "ok"]
 STALLED_AFTER = 5.0  # not ready: far longer than a step should take
 STUCK_AFTER = 60.0  # not alive: long, since a failed liveness probe gets the process restarted
 
+MESSAGE_MEMORY = 60.0  # seconds
+
 # The dashboard's history of speed.
 SAMPLE_SECONDS = 2.0  # short enough for the charts to look live
 MAX_SAMPLES = 1_800  # an hour's worth
@@ -100,7 +103,11 @@ class ServiceMetrics:
         self._last_beat: float | None = None
         self._broker_ok = False
         self._ready = False
-        self._lag = 0
+        self.lag = 0
+        self.last_refusal = ""  # why the latest unreadable message was so
+        self._messages = np.zeros(2)  # the readable and the unreadable, with the older ones faded
+        self._faded_at = clock()
+        self._scored_at: float | None = None
         self._interval = _SampleInterval(start=clock())
         self._history: deque[list[float]] = deque(maxlen=MAX_SAMPLES)
         self._lock = Lock()
@@ -135,13 +142,36 @@ class ServiceMetrics:
             self._latency.observe(latency_seconds)
             with self._lock:
                 self._interval.add(rows, latency_seconds)
+                self._scored_at = self._clock()
+                self._fade()[0] += rows
+
+    def refuse(self, messages: int, reason: str) -> None:
+        """Record messages that could not be read."""
+        with self._lock:
+            self._fade()[1] += messages
+            self.last_refusal = reason
+
+    def unreadable_share(self) -> float:
+        """Of the last minutes' transactions and unreadable messages."""
+        with self._lock:
+            readable, unreadable = self._fade().tolist()
+        return unreadable / (readable + unreadable + 1)
+
+    def _fade(self) -> np.ndarray:
+        now = self._clock()
+        self._messages *= exp((self._faded_at - now) / MESSAGE_MEMORY)
+        self._faded_at = now
+        return self._messages
+
+    def last_transaction_age(self) -> float | None:
+        return None if self._scored_at is None else self._clock() - self._scored_at
 
     def beat(self, *, broker_ok: bool, ready: bool, lag: int) -> None:
         """The loop's heartbeat, due at every turn. It also takes the samples of speed."""
         now = self._clock()
         self._broker_ok = broker_ok
         self._ready = ready
-        self._lag = lag
+        self.lag = lag
         self._last_beat = now
         if now - self._interval.start >= SAMPLE_SECONDS:
             with self._lock:
@@ -164,11 +194,14 @@ class ServiceMetrics:
 
     def state(self) -> StateDict:
         """Counters are left out: Prometheus expects them to restart from zero."""
-        return {"history": self.history()}
+        age = self.last_transaction_age()
+        return {"history": self.history(), "scored_at": None if age is None else time.time() - age}
 
     def resume(self, state: StateDict) -> None:
         """Put an earlier process's history before this one's, which may already have begun."""
         with self._lock:
+            if self._scored_at is None and state["scored_at"] is not None:
+                self._scored_at = self._clock() - (time.time() - state["scored_at"])
             first_time = self._history[0][0] if self._history else np.inf
             earlier = [sample for sample in state["history"].tolist() if sample[0] < first_time]
             self._history = deque([*earlier, *self._history], MAX_SAMPLES)
@@ -176,9 +209,10 @@ class ServiceMetrics:
     def _register_loop_gauges(self) -> None:
         """These are read at each scrape, so that they stay true while the loop is stuck."""
         for name, help_text, read in [
-            ("lag", "Messages waiting to be read.", lambda: self._lag),
+            ("lag", "Messages waiting to be read.", lambda: self.lag),
             ("broker_up", "1 while the broker answers.", lambda: self._broker_ok),
             ("ready", "1 while /readyz succeeds.", lambda: self.health() == "ok"),
+            ("last_transaction_age_seconds", "Time since a transaction was scored.", self._age_or_nan),
             ("loop_age_seconds", "Time since the service loop last turned.", self._loop_age),
         ]:
             self._new_gauge(name, help_text).set_function(read)
@@ -188,6 +222,10 @@ class ServiceMetrics:
 
     def _new_gauge(self, name: str, help_text: str) -> Gauge:
         return Gauge(f"stream_icll_{name}", help_text, registry=self.registry)
+
+    def _age_or_nan(self) -> float:
+        age = self.last_transaction_age()
+        return np.nan if age is None else age
 
     def _loop_age(self) -> float:
         return 0.0 if self._last_beat is None else self._clock() - self._last_beat

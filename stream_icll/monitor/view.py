@@ -7,13 +7,14 @@ import numpy as np
 
 from stream_icll.durations import DAY, HOUR, MINUTE, is_date
 from stream_icll.monitor.cohorts import Cohorts
-from stream_icll.monitor.estimates import RateCounts, recent_rates
+from stream_icll.monitor.estimates import FRAUDS_PER_POINT, MIN_CHARTED, RateCounts, dispersion_of, headlines
 from stream_icll.monitor.monitor import Monitor
+from stream_icll.monitor.segment_rates import segment_rates
 from stream_icll.monitor.service_metrics import SAMPLE_COLUMNS, SAMPLE_SECONDS, ServiceMetrics
 from stream_icll.monitor.totals import estimated_totals
+from stream_icll.monitor.verdict import service_verdict
 
 # A chart has fewer, steadier points where frauds are few.
-FRAUDS_PER_POINT = 15  # for a standard error of about a quarter
 MIN_POINTS = 24  # fewer would show no shape
 MAX_POINTS = 120  # keeps the JSON small, since the page polls for it
 # Round lengths of time for a point to cover.
@@ -35,13 +36,22 @@ OUTAGE_IN_SAMPLES = 10
 
 
 def stream_view(monitor: Monitor, span: float = np.inf) -> dict[str, Any]:
-    """Describe a snapshot, with charts of the last `span` seconds."""
-    cohorts = monitor.completed().cohorts
+    """Describe a snapshot's last `span` seconds. Estimates, rules and currencies are of its whole history."""
+    completed = monitor.completed()
+    counts = RateCounts.by_cohort(monitor, completed)
+    dispersion = dispersion_of(counts, completed.cohorts)
+    since = completed.cohorts.end[-1] - span if len(counts) else -np.inf
+    shown = completed.cohorts.end >= since
+    cohorts = completed.cohorts[shown]
+    recent = headlines(counts[shown], cohorts, dispersion, recent=span == np.inf)
     estimates = estimated_totals(monitor)
-    now = None if monitor.now is None else monitor.now + monitor.shift
+    shift = monitor.shift
+    now = None if monitor.now is None else monitor.now + shift
+    incidents = [each for each in monitor.incidents if each.end is None or each.end >= since + shift]
     return {
         "now": now,
         "dated": now is not None and is_date(now),
+        "has_amount": monitor.segments.amount_name is not None,
         "totals": {
             "rows": float(cohorts.rows.sum()),
             "alerts": float(cohorts.alerts.sum()),
@@ -54,9 +64,16 @@ def stream_view(monitor: Monitor, span: float = np.inf) -> dict[str, Any]:
             "holdout_cost": float(cohorts.held_fraud_amount.sum()),
         },
         "estimates": {name: estimate and estimate._asdict() for name, estimate in estimates.items()},
-        "recent": recent_rates(monitor),
-        "timeline": _timeline(monitor, cohorts, span) if len(cohorts) else None,
-        "incidents": msgspec.to_builtins(monitor.incidents[::-1]),
+        "recent": recent.rates,
+        "periods": {
+            "totals": [float(cohorts.start[0]) + shift if len(cohorts) else None, now],
+            "labels": [float(recent.labels_from) + shift, float(recent.labels_until) + shift],
+            "scores": [float(recent.scores_from) + shift, now],
+        },
+        "timeline": timeline(cohorts, counts[shown], dispersion, shift),
+        "incidents": msgspec.to_builtins(incidents[::-1]),
+        "marks": monitor.marks.shifted(shift),
+        "segments": segment_rates(monitor, cohorts.start[0] if span < np.inf and len(cohorts) else -np.inf),
         "alerts": monitor.alerts[::-1],
         "rules": monitor.rule_figures(),
         "currencies": monitor.currencies.figures(),
@@ -71,34 +88,33 @@ def process_view(service_metrics: ServiceMetrics) -> dict[str, Any]:
     outages = np.flatnonzero(np.diff(time) > OUTAGE_IN_SAMPLES * SAMPLE_SECONDS) + 1
     return {
         "health": service_metrics.health(),
+        "verdict": service_verdict(service_metrics)._asdict(),
         "counts": dict(service_metrics.counts),
         "gauges": dict(service_metrics.values),
         "timeline": _with_gaps(time, lines, outages),
     }
 
 
-def _timeline(monitor: Monitor, completed: Cohorts, span: float) -> dict[str, Any]:
+def timeline(cohorts: Cohorts, counts: RateCounts, dispersion: float, shift: float) -> dict[str, Any] | None:
     """The rates and the money over time, with cohorts merged into points of one width."""
-    charted = _charted_cohorts(monitor.cohorts, span)
-    cohorts = completed[charted]
+    if not len(cohorts):
+        return None
+    # The first few rows' stray dates are left off, but their money is not.
+    charted = cohorts.rows.cumsum() >= min(cohorts.rows.sum() * STRAY_PERCENT / 100, STRAY_ROWS)
+    earlier = cohorts[~charted]
+    cohorts = cohorts[charted]
     width = _point_width(cohorts)
     point_of_cohort = (cohorts.start + cohorts.end) / 2 // width
     firsts = np.flatnonzero(np.diff(point_of_cohort, prepend=-np.inf))
     points = cohorts.merged(firsts)
 
-    lines = _rate_lines(RateCounts.by_cohort(monitor)[charted].summed(firsts))
-    lines["caught_amount"] = points.caught_amount.cumsum()
-    lines["missed_amount"] = (points.fraud_amount - points.caught_amount).cumsum()
+    lines = _rate_lines(counts[charted].summed(firsts), dispersion)
+    lines["caught_amount"] = earlier.caught_amount.sum() + points.caught_amount.cumsum()
+    lines["missed_amount"] = (
+        earlier.fraud_amount.sum() + points.fraud_amount.cumsum() - lines["caught_amount"]
+    )
     pauses = np.flatnonzero(points.start[1:] - points.end[:-1] > PAUSE_IN_POINTS * width) + 1
-    return _with_gaps((points.start + points.end) / 2 + monitor.shift, lines, pauses) | {
-        "width": float(width)
-    }
-
-
-def _charted_cohorts(cohorts: Cohorts, span: float) -> np.ndarray:
-    """A mask of the cohorts of the last `span` seconds, without the first few rows' stray dates."""
-    stray_rows = min(cohorts.rows.sum() * STRAY_PERCENT / 100, STRAY_ROWS)
-    return (cohorts.rows.cumsum() >= stray_rows) & (cohorts.end >= cohorts.end[-1] - span)
+    return _with_gaps((points.start + points.end) / 2 + shift, lines, pauses) | {"width": float(width)}
 
 
 def _point_width(cohorts: Cohorts) -> float:
@@ -109,9 +125,9 @@ def _point_width(cohorts: Cohorts) -> float:
     return next((width for width in POINT_WIDTHS if width >= finest), finest)
 
 
-def _rate_lines(counts: RateCounts) -> dict[str, np.ndarray]:
+def _rate_lines(counts: RateCounts, dispersion: float) -> dict[str, np.ndarray]:
     """Precision and recall are pooled with earlier points, but only where a point has labels of its own."""
-    lines = counts.rates()
+    lines = counts.rates(dispersion, MIN_CHARTED)
     pooled = counts.pooled().rates()
     unlabelled = np.isnan(lines["confirmed"])
     for name in ("precision", "recall"):

@@ -1,6 +1,8 @@
 """Several treatments of the imbalance, run on one pass of features."""
 
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -20,7 +22,13 @@ from stream_icll.settings import METHODS, ModelSettings
 STRETCHES = 200  # of time, which are drawn
 LEVELS = 500  # to which scores are rounded, so that a draw is a matrix product and not a sort
 DRAWS = 1_000
-SEED_NOISE = 0.01  # of average precision: another seed moves it this much, which the bootstrap cannot see
+
+# Another seed moves average precision too, which the bootstrap cannot see. On a history with few frauds it moves it
+# far, so it is measured there, by running the first methods again.
+LEAST_LEAD = 0.01
+FEW_FRAUDS = 5_000
+REPEATED_METHODS = 2
+REPEATS = 4  # of each
 
 
 class Shadow:
@@ -87,16 +95,40 @@ class Shadow:
         return Results.of(of_detector, score=self.score[row_ids], alert=self._alert[row_ids])
 
 
+def repeats(methods: Sequence[str], settings: ModelSettings, frauds: int) -> list[tuple[str, ModelSettings]]:
+    """What to run besides each method, to see how much the seed matters."""
+    if len(methods) < 2 or frauds >= FEW_FRAUDS:
+        return []
+    seeds = range(settings.seed + 1, settings.seed + 1 + REPEATS)
+    return [(name, replace(settings, seed=seed)) for name in methods[:REPEATED_METHODS] for seed in seeds]
+
+
+def seed_noise(runs: Sequence[tuple[str, Results]]) -> tuple[float, int]:
+    """The standard deviation of average precision among runs of one method, pooled; and its degrees of freedom."""
+    by_method = defaultdict(list)
+    for name, judged in runs:
+        by_method[name].append(ranking_metrics(judged.fraud, judged.score)[0] or 0.0)
+    freedom = len(runs) - len(by_method)
+    squares = sum(len(each) * np.var(each) for each in by_method.values())
+    return float(np.sqrt(squares / max(freedom, 1))), max(freedom, 1)
+
+
 def rank(
-    shadows: list[Shadow], results: dict[str, Results], review_cost: float | None
+    shadows: list[Shadow], results: dict[str, Results], review_cost: float | None, noise: tuple[float, int]
 ) -> list[dict[str, Any]]:
-    """Best first. A method is within noise of the best if the 95% interval of their difference reaches zero."""
+    """Best first. A method is within noise of the best if the 95% interval of their difference reaches zero.
+
+    That allows for other rows, by the bootstrap, and for other seeds, by their `seed_noise`.
+    """
+    deviation, freedom = noise
+    rng = np.random.default_rng(0)
     rows: list[dict[str, Any]] = []
     draws = {}
     for shadow in shadows:
         judged = results[shadow.name]
         precision = ranking_metrics(judged.fraud, judged.score)[0] or 0.0
         draws[shadow.name] = precision + bootstrap(judged.fraud, judged.score, shadow.model.settings.seed)
+        draws[shadow.name] += deviation * rng.standard_t(freedom, DRAWS)
         saved = None if review_cost is None else alert_metrics(judged, review_cost)["money_saved"]
         rows.append(
             {
@@ -111,7 +143,7 @@ def rank(
     best = rows[0]
     for row in rows:
         least_lead = np.quantile(draws[best["method"]] - draws[row["method"]], 0.025)
-        close = best["average_precision"] - row["average_precision"] < SEED_NOISE
+        close = best["average_precision"] - row["average_precision"] < LEAST_LEAD
         row["within_noise"] = bool(least_lead <= 0 or close)
     return rows
 

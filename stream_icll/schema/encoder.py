@@ -141,6 +141,9 @@ class Encoder:
                 _add_to_digest(digest, salt[0], number, written)
                 if written is not category:
                     spellings[name] = written
+                if name in self.roles.segment:  # whose small numbers are values to tell apart too
+                    small = scramble(number.view(np.uint32).astype(np.uint64) ^ salt, 2)
+                    category = np.where((category == 0) & ~np.isnan(number), small, category)
                 derived |= self._groups(name, words, positions)
                 if dates := read_dates(words, self.roles):
                     numbers[f"{name}.{AGE}"], is_date = _ages(dates, len(words), positions, time)

@@ -17,7 +17,6 @@ from stream_icll.schema.messages import Decoder, Parsed, Unreadable
 from stream_icll.service.batches import batch_of
 from stream_icll.service.session import Session
 from stream_icll.settings import KafkaSettings
-from stream_icll.state.lookup import Explanation
 from stream_icll.state.outbox import Message
 from stream_icll.web.desk import Refusal, Reply, Submission
 
@@ -71,6 +70,8 @@ class Checkout:
             batch.to_publish = encode
             self._process(session, batch)
             session.reporter.sent(len(scores), submissions[0].received)
+            if refusals:
+                session.reporter.refused(len(refusals), next(iter(refusals.values())).reason)
 
         replies: list[Reply] = []
         start = 0
@@ -84,10 +85,6 @@ class Checkout:
     def settle(self) -> None:
         with suppress(Unavailable), self._opened() as (session, _):
             session.settle(catching_up=False)
-
-    def explain(self, transaction_id: str) -> Explanation | None:
-        with self._opened() as (session, _), session.locked() as processor:
-            return processor.explain(transaction_id)
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[Session, Decoder]]:

@@ -103,7 +103,7 @@ class Demo:
 
 
 @contextmanager
-def open_demo(seconds: float, linger: bool, stop: Event) -> Iterator[Demo]:
+def open_demo(seconds: float, linger: bool, stop: Event, *, has_api: bool = False) -> Iterator[Demo]:
     broker = MemoryBroker()
     simulator = Simulator(days=None if linger else DAYS, wave=WAVE)
     with TemporaryDirectory(prefix="stream-icll-") as folder:
@@ -114,5 +114,6 @@ def open_demo(seconds: float, linger: bool, stop: Event) -> Iterator[Demo]:
             ROLES,
             alerts=AlertSettings(block_above=BLOCK_ABOVE),
             stop=stop,
+            has_api=has_api,
         )
         yield Demo(service, broker, simulator, DAYS * DAY / seconds)

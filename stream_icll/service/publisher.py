@@ -81,6 +81,7 @@ class Publisher:
         for row in dead:
             self._dead_letter(origin, messages, row)
         if dead:
+            self._reporter.refused(len(dead), str(messages.content[dead[-1]]))
             self.wait_until_delivered()
         self._reporter.count(Counter(dead_letters=len(dead), deletes=len(unusable) - len(dead)))
         return messages[np.delete(np.arange(len(messages)), unusable)]

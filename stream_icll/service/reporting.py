@@ -46,6 +46,9 @@ class Reporter:
         """Of transactions whose oldest was received then."""
         self._metrics.step(scores, time.monotonic() - received)
 
+    def refused(self, messages: int, reason: str) -> None:
+        self._metrics.refuse(messages, reason)
+
     def beat(self, *, broker_ok: bool, ready: bool, lag: int) -> None:
         """The loop has turned."""
         self._lag = lag

@@ -26,6 +26,7 @@ from stream_icll.service.cluster import ClusterWatch
 from stream_icll.service.pacing import Pacer
 from stream_icll.service.positions import Positions
 from stream_icll.service.publisher import Publisher
+from stream_icll.service.records import StoredRecords
 from stream_icll.service.reporting import Reporter
 from stream_icll.service.session import Session
 from stream_icll.service.worker import Worker
@@ -62,6 +63,7 @@ class Service:
         self.checkout = Checkout(self.kafka, has_kafka=self.client is not None) if self.has_api else None
         self._worker: Worker | None = None
         self._session: Session | None = None
+        self.records = StoredRecords(lambda: self._session)
         self._closing = ExitStack()  # of that session
         self._opening = Lock()
         # It outlives connections, since it has learned whether the registry is the producers'.
@@ -138,6 +140,7 @@ class Service:
         # A payment often comes over HTTP and Kafka at once, and perhaps to two workers.
         state = StateManager(storage, self.roles, self.model, self.state.hash_key, exclusive=self.has_api)
         processor = Processor(state, self.model, self.alerts, self.metrics.state)
+        processor.lists_reviews = True
         processor.publishes_incidents = self.client is not None and not shared
         processor.rates = self.rates
         if earlier_metrics := processor.recover():

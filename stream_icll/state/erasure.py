@@ -5,6 +5,7 @@ the last turn has them reload.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -95,6 +96,26 @@ class Erasure:
         if changed := entry["changed"]:
             self._unlink(changed["entities"], changed["digest"], changed["entities"][:, :0])
         self._blank(entry["fraud_categories"])
+        entry["segment_names"] = self._without_names(entry["segment_names"])
+
+    def _without_names(self, names: list[Any]) -> list[Any]:
+        return [each for each in names if np.uint64(each[0]) not in self._entities]
+
+    def _erase_from_monitor(self, monitor: StateDict) -> bool:
+        """Returns whether they were in its samples."""
+        segments = monitor["segments"]
+        tables = [segments[name]["rows"] for name in ("traffic", "suspects", "frauds")] + (
+            monitor["waiting"] or []
+        )[:2]
+        columns = [table[name] for table in filter(None, tables) for name in ("entities", "segments")]
+        names = segments["names"]
+        segments["names"] = self._without_names(names)
+        found = len(names) > len(segments["names"]) or any(
+            np.isin(keys, self._entities).any() for keys in columns
+        )
+        for keys in columns:
+            self._blank(keys)
+        return found
 
     def _unlink(self, entities: np.ndarray, digest: np.ndarray, categories: np.ndarray) -> int:
         """In place. A column that became an entity was a category in older rows. Returns how many had one."""
@@ -136,6 +157,7 @@ class Erasure:
         meetings = featurizer["links"]["meetings"]
         towards = [owned_keys(others, np.full_like(others, entity)) for entity in self._entities]
         found.append(_drop_rows(meetings, "keys", np.isin(meetings["keys"], towards)))
+        found.append(self._erase_from_monitor(state["monitor"]))
         if any(found):
             self.had_history = True
             checkpoints.write(checkpoint, state)

@@ -26,6 +26,11 @@ CREATE TABLE icll_label_log (
     label_time DOUBLE PRECISION NOT NULL, source SMALLINT NOT NULL
 );
 CREATE INDEX icll_label_log_by_row ON icll_label_log (row_id);
+CREATE TABLE icll_reviews (
+    row_id {number}, key BIGINT NOT NULL, transaction_id {bytes} NOT NULL, expected_loss DOUBLE PRECISION NOT NULL,
+    is_open SMALLINT NOT NULL
+);
+CREATE INDEX icll_reviews_open ON icll_reviews (expected_loss, row_id) WHERE is_open = 1;
 CREATE TABLE icll_outbox (id {serial}, kind TEXT NOT NULL, messages {bytes} NOT NULL);
 CREATE INDEX icll_parked_labels_by_key ON icll_parked_labels (unmatched, key)
 """
@@ -189,6 +194,8 @@ def journal_entry(old: StateDict) -> StateDict:
         "rule_hits": {},
         "rule_frauds": {},
         "roles": {},
+        "segment_names": [],
+        "is_frozen": False,
         "unparked": None,
         "redated": None,
     }
@@ -197,6 +204,7 @@ def journal_entry(old: StateDict) -> StateDict:
 def checkpoint(old: StateDict) -> StateDict:
     detector = old["pipeline"]["detector"]
     featurizer = detector["featurizer"]
+    vitals = old["extras"].get("vitals")
     no_counters = {"keys": np.empty(0, np.uint64), "names": [], "values": np.empty((0, 0))}
     return {
         "format": 3,
@@ -216,7 +224,7 @@ def checkpoint(old: StateDict) -> StateDict:
             "policy": detector["model"]["policy"],
         },
         "monitor": _monitor(old["pipeline"]["monitor"]),
-        "service": old["extras"].get("vitals"),
+        "service": vitals and vitals | {"scored_at": None},
     }
 
 
@@ -264,9 +272,25 @@ def _model(old: StateDict, feed: StateDict) -> StateDict:
     }
 
 
+def _change(old: StateDict | None) -> StateDict | None:
+    added: StateDict = {
+        "eased_at": None,
+        "is_gradual": False,
+        "drivers": [],
+        "concentration": [],
+        "explained_for": None,
+    }
+    return old and old | added
+
+
 def _monitor(old: StateDict) -> StateDict:
+    no_sample = {"rows": None, "total": 0.0, "thinned_to": 0}
+    cases = [
+        case | {"changes": {kind: _change(change) for kind, change in case["changes"].items()}}
+        for case in old["casebook"]["cases"]
+    ]
     count = len(old["cohorts"]["start"])
-    silence = old["feed"]["silence"]
+    silence = _change(old["feed"]["silence"])
     return old | {
         "shift": 0.0,
         "rules": [],
@@ -274,7 +298,15 @@ def _monitor(old: StateDict) -> StateDict:
         "alerts": [alert | {"reasons": list(map(_unquoted, alert["reasons"]))} for alert in old["alerts"]],
         "roles": {"roles": [], "spans": [], "change": None},
         "strays": {"change": None},
-        "feed": old["feed"] | {"outages": [silence["start"]] if silence else [], "excused": -np.inf},
+        "feed": old["feed"]
+        | {"outages": [silence["start"]] if silence else [], "excused": -np.inf, "silence": silence},
+        "inputs": old["inputs"] | {"change": _change(old["inputs"]["change"])},
+        "rates": {name: rate | {"change": _change(rate["change"])} for name, rate in old["rates"].items()},
+        "casebook": old["casebook"] | {"cases": cases},
+        "segments": dict.fromkeys(("traffic", "suspects", "frauds"), no_sample)
+        | {"names": [], "entities": [], "amount": None},
+        "surges": {"surges": [], "checked_at": 0.0, "free_from": 0.0},
+        "marks": [],
         "cohorts": old["cohorts"] | {name: np.zeros(count) for name in _NEW_COHORT_SUMS.split()},
         "review_delays": None,
         "unconfirmed": {"spans": []},
@@ -292,4 +324,14 @@ def _waiting(scored: StateDict, changes: StateDict, probe: StateDict) -> list[St
     scored |= {"amount": np.zeros(len(scored["time"])), "action": scored["alert"].astype(np.int8)}
     changes = {name: changes[name] for name in ("time", "amount", "alert", "known", "previous", "status")}
     changes |= {"score": np.zeros(len(changes["time"])), "action": changes["alert"].astype(np.int8)}
-    return [scored, heads(changes), probe]
+    changes |= {"pass_probability": np.ones(len(changes["time"]), np.float32)}
+    return [
+        scored | _anonymous(len(scored["time"])),
+        heads(changes) | _anonymous(len(changes["time"])),
+        probe,
+    ]
+
+
+def _anonymous(rows: int) -> StateDict:
+    nothing = np.zeros((rows, 0), np.uint64)
+    return {"key": np.arange(rows, dtype=np.uint64), "entities": nothing, "segments": nothing}

@@ -49,6 +49,12 @@ CREATE TABLE icll_label_log (
 );
 CREATE INDEX icll_label_log_by_row ON icll_label_log (row_id);
 
+CREATE TABLE icll_reviews (
+    row_id {number}, key BIGINT NOT NULL, transaction_id {bytes} NOT NULL, expected_loss DOUBLE PRECISION NOT NULL,
+    is_open SMALLINT NOT NULL
+);
+CREATE INDEX icll_reviews_open ON icll_reviews (expected_loss, row_id) WHERE is_open = 1;
+
 CREATE TABLE icll_outbox (id {serial}, kind TEXT NOT NULL, messages {bytes} NOT NULL);
 
 CREATE TABLE icll_journal (step BIGINT PRIMARY KEY, format INTEGER NOT NULL, entry {bytes} NOT NULL);
@@ -81,6 +87,7 @@ CONTENT_TABLES = (
     "icll_keys",
     "icll_parked_labels",
     "icll_label_log",
+    "icll_reviews",
     "icll_outbox",
     "icll_journal",
     "icll_partitions",
@@ -204,6 +211,8 @@ JOURNAL_ENTRY = {
     "rule_hits": None,
     "rule_frauds": None,
     "roles": None,
+    "segment_names": None,
+    "is_frozen": None,
     "unparked": ("key", "time", "status", "source", "file", "parked_at", "after_step"),
     "redated": ("row_id", *_OUTCOMES),
 }
@@ -263,10 +272,29 @@ _MODEL = {
         },
     },
 }
-_CHANGE = ("kind", "start", "seen", "end", "before", "after", "columns", "settled")
+_CHANGE = (
+    "kind",
+    "start",
+    "seen",
+    "end",
+    "before",
+    "after",
+    "columns",
+    "settled",
+    "eased_at",
+    "is_gradual",
+    "drivers",
+    "concentration",
+    "explained_for",
+)
 _RATE = {
     **dict.fromkeys(("kinds", "normal", "suspicious", "normal_since", "past", "free_from")),
     "change": _CHANGE,
+}
+_SAMPLE = {
+    "rows": ("key", "time", "amount", "entities", "segments", "size", "draw", "position", "weight"),
+    "total": None,
+    "thinned_to": None,
 }
 _MONITOR = {
     **dict.fromkeys(("now", "shift", "alerts", "model", "waiting", "rows", "calls", "currencies")),
@@ -303,6 +331,16 @@ _MONITOR = {
         "change": _CHANGE,
     },
     "rates": dict.fromkeys(("confirmed", "expected", "precision"), _RATE),
+    "segments": {
+        **dict.fromkeys(("traffic", "suspects", "frauds"), _SAMPLE),
+        **dict.fromkeys(("names", "entities", "amount")),
+    },
+    "surges": {
+        "surges": {"key": None, "change": _CHANGE, "usual_share": None, "share": None},
+        "checked_at": None,
+        "free_from": None,
+    },
+    "marks": ("kind", "start", "end"),
     "casebook": {"cases": ("id", "detected", "changes", "end"), "opened": None},
 }
 CHECKPOINT = {
@@ -323,7 +361,7 @@ CHECKPOINT = {
         "policy": ("tuned", "recent", "overspent"),
     },
     "monitor": _MONITOR,
-    "service": ("history",),
+    "service": ("history", "scored_at"),
 }
 
 

@@ -91,6 +91,8 @@ def _encode(entry: JournalEntry, undo: Undo) -> bytes:
         "rule_hits": {name: astuple(counts) for name, counts in entry.rule_hits.items()},
         "rule_frauds": {name: astuple(counts) for name, counts in labels.rule_frauds.items()},
         "roles": {name: tuple(count) for name, count in entry.roles.items()},
+        "segment_names": entry.segment_names,
+        "is_frozen": entry.is_frozen,
         "unparked": table(undo.unparked),
         "redated": table(undo.redated),
     }
@@ -137,4 +139,6 @@ def _entry(stored: StateDict) -> JournalEntry:
         strays=stored["strays"],
         rule_hits=tally("rule_hits"),
         roles={name: RoleCount(*count) for name, count in stored["roles"].items()},
+        segment_names=list(map(tuple, stored["segment_names"])),
+        is_frozen=stored["is_frozen"],
     )

@@ -19,6 +19,7 @@ from stream_icll.settings import Roles
 from stream_icll.state.storage import Storage
 from stream_icll.state.transaction_store import SqlTransactionStore
 
+PAGE = 20  # reviews
 NOT_STORED = "No transaction with this id is stored. It never came, or is older than --retention"
 
 OutcomeName = Literal["waiting", "fraud", "legitimate", "matured", "unknown", "declined"]
@@ -57,6 +58,35 @@ class Explanation(msgspec.Struct):
     earlier: list["Explanation"]  # payments with the same id and other content
 
 
+class OpenReview(msgspec.Struct):
+    """One in the queue."""
+
+    expected_loss: float
+    transaction: Explanation
+
+
+class ReviewPage(msgspec.Struct):
+    """Open reviews, the greatest expected loss first."""
+
+    open: int  # in all; counting stops at 10,000
+    reviews: list[OpenReview]
+    next: tuple[float, int] | None  # the place after which the next page begins
+
+
+def open_reviews(
+    store: SqlTransactionStore, place: tuple[float, int], roles: Roles, clock: Clock
+) -> ReviewPage:
+    """The page after this place in the queue. Call in a transaction."""
+    listed = store.reviews.open_after(place, PAGE + 1)
+    found = [
+        (each.expected_loss, look_up(store, each.id, roles, clock, each.row_id)) for each in listed[:PAGE]
+    ]
+    reviews = [OpenReview(loss, transaction) for loss, transaction in found if transaction]
+    return ReviewPage(
+        store.reviews.count_open(), reviews, listed[PAGE - 1][:2] if len(listed) > PAGE else None
+    )
+
+
 def look_up_stored(storage: Storage, transaction_id: str) -> Explanation | None:
     """Without recovering the model, and whether or not a service is running."""
     with storage.database.snapshot():
@@ -69,11 +99,12 @@ def look_up_stored(storage: Storage, transaction_id: str) -> Explanation | None:
 
 
 def look_up(
-    store: SqlTransactionStore, transaction_id: str, roles: Roles, clock: Clock
+    store: SqlTransactionStore, transaction_id: str, roles: Roles, clock: Clock, last_row_id: float = np.inf
 ) -> Explanation | None:
-    """Of the latest payment with this id. Call in a transaction."""
+    """Of the latest payment with this id, up to that row. Call in a transaction."""
     keys = id_keys([spell(transaction_id)])
     found = store.find(keys, -np.inf)
+    found = found[found.row_id <= last_row_id]
     if not len(found):
         return None
     details = store.details(found)

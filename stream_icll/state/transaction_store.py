@@ -19,6 +19,7 @@ from stream_icll.state.key_index import KeyIndex
 from stream_icll.state.label_log import LabelLog
 from stream_icll.state.metadata import MetadataTable, check_current
 from stream_icll.state.parked_labels import ParkedLabels
+from stream_icll.state.reviews import ReviewQueue
 from stream_icll.state.undo import Redated, Undo
 
 
@@ -54,6 +55,7 @@ class SqlTransactionStore:
         self._keys = KeyIndex(database, self._blocks)
         self._parked = ParkedLabels(database)
         self._label_log = LabelLog(database)
+        self.reviews = ReviewQueue(database)
         self._unwritten = _Unwritten()
 
     def follow(self) -> None:
@@ -141,13 +143,17 @@ class SqlTransactionStore:
         for transactions, outcomes in unwritten.outcomes:
             if not self._blocks.set_outcomes(transactions.row_id, outcomes, transactions.outcomes):
                 raise WriteConflict("Another worker has just labelled the same transaction")
+            self.reviews.follow(transactions, outcomes.status)
             undo.redated = Redated.concat([undo.redated, _redated(transactions, outcomes)])
         for transactions, details in unwritten.added:
-            self._keys.add(self._blocks.append(transactions, details))
+            heads = self._blocks.append(transactions, details)
+            transactions.row_id = heads.row_ids
+            self._keys.add(heads)
         for labels in unwritten.logged:
             self._label_log.append(labels, self._last_step() + 1)
         if expired := self._blocks.prune(unwritten.expiry):
             self._label_log.prune(expired.stop * SIZE)
+            self.reviews.prune(expired.stop * SIZE)
             self._keys.sweep(expired)
         self._match(unwritten)
         return undo

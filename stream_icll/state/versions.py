@@ -9,6 +9,7 @@ from stream_icll.state.blocks import BlockTable
 from stream_icll.state.checkpoints import Checkpoint, DamagedCheckpoint, earliest_by_version
 from stream_icll.state.label_log import LabelLog
 from stream_icll.state.parked_labels import LabelsInUse, ParkedLabels
+from stream_icll.state.reviews import ReviewQueue
 from stream_icll.state.storage import Storage
 
 RETRY_AFTER = 0.02  # seconds, in which a worker finishes its step
@@ -74,6 +75,7 @@ def _undo_labels(storage: Storage, step: int, last_good_step: int) -> int:
     changes = changes[~changes.is_by_silence]
     blocks = BlockTable(storage.database)
     blocks.set_outcomes(changes.transactions.row_id, changes.previous, changes.transactions.outcomes)
+    ReviewQueue(storage.database).follow(changes.transactions, changes.previous.status)
     blocks.set_outcomes(undo.redated.row_id, undo.redated.outcomes, undo.redated.outcomes)
 
     # These had only waited for their time, so they wait again.

@@ -20,7 +20,7 @@ from stream_icll.schema.payloads import Unreadable, parse_json
 from stream_icll.state.lookup import NOT_STORED
 from stream_icll.web.access import Access
 from stream_icll.web.batching import Batcher
-from stream_icll.web.desk import Desk, Kind, Refusal, Submission
+from stream_icll.web.desk import Desk, Kind, Records, Refusal, Submission
 
 LARGEST_BODY = 2 * 2**20  # bytes
 MOST_MESSAGES = 1_000  # in a request
@@ -34,6 +34,7 @@ class Api:
     """Its routes. Without a desk, each says that the API is off."""
 
     desk: Desk | None
+    records: Records | None
     access: Access
     monitor: Callable[[], Monitor]
     metrics: ServiceMetrics
@@ -41,7 +42,6 @@ class Api:
     def routes(self) -> list[Route]:
         if self.desk is None:
             return [Route("/v1/{path:path}", _is_off, methods=["GET", "POST"])]
-        self._desk = self.desk
         self._batcher = Batcher(self.desk)
         return [
             Route("/v1/transactions", self._endpoint(self._score), methods=["POST"]),
@@ -90,8 +90,10 @@ class Api:
         raise HTTPException(400, f"The body cannot be used: {reply.reason}")
 
     async def _explain(self, request: Request) -> bytes:
+        if self.records is None:
+            raise Unavailable("No transactions are stored")
         async with asyncio.timeout(DEADLINE):
-            explanation = await asyncio.to_thread(self._desk.explain, request.path_params["id"])
+            explanation = await asyncio.to_thread(self.records.explain, request.path_params["id"])
         if explanation is None:
             raise HTTPException(404, NOT_STORED)
         return _encode(explanation)

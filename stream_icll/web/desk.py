@@ -1,9 +1,9 @@
-"""What the HTTP API needs of the service."""
+"""What the API and the pages need of the service."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from stream_icll.state.lookup import Explanation
+from stream_icll.state.lookup import Explanation, ReviewPage
 
 Kind = Literal["transactions", "labels"]
 
@@ -27,7 +27,7 @@ Reply = list[bytes] | Refusal  # a score for each transaction, and nothing for l
 
 
 class Desk(Protocol):
-    """Its methods block. `answer` and `explain` raise `Unavailable` when they cannot be served."""
+    """Its methods block. `answer` raises `Unavailable` when it cannot be served."""
 
     def is_ready(self) -> bool: ...
 
@@ -37,4 +37,10 @@ class Desk(Protocol):
     def settle(self) -> None:
         """Do what is due between steps, once the replies are on their way."""
 
+
+class Records(Protocol):
+    """Single transactions, whether or not the API is on. Its methods block, and may raise `Unavailable`."""
+
     def explain(self, transaction_id: str) -> Explanation | None: ...
+
+    def reviews(self, after: tuple[float, int]) -> ReviewPage: ...

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
+from math import inf
+from typing import Annotated
 
 import msgspec
 from prometheus_client import generate_latest
@@ -13,21 +15,31 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from stream_icll.durations import parse_duration
+from stream_icll.errors import Unavailable
 from stream_icll.monitor.metrics import MonitorCollector
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.service_metrics import ServiceMetrics
 from stream_icll.monitor.view import process_view, stream_view
 from stream_icll.web.access import Access
-from stream_icll.web.desk import Desk
+from stream_icll.web.desk import Desk, Records
 from stream_icll.web.openapi import describe_api
 
 STATIC = files("stream_icll.web") / "static"
+SCRIPTS = (
+    "elements",
+    "formats",
+    "charts",
+    "tables",
+    "panels",
+    "verdicts",
+    "requests",
+    "reviews",
+    "dashboard",
+)
 ASSETS = {
     "/": ("dashboard.html", "text/html"),
     "/style.css": ("style.css", "text/css"),
-    "/charts.js": ("charts.js", "text/javascript"),
-    "/panels.js": ("panels.js", "text/javascript"),
-    "/dashboard.js": ("dashboard.js", "text/javascript"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in SCRIPTS},
     "/uplot.js": ("uplot/uPlot.iife.min.js", "text/javascript"),
     "/uplot.css": ("uplot/uPlot.min.css", "text/css"),
 }
@@ -39,6 +51,7 @@ SECURITY_HEADERS = {
     "Cache-Control": "no-store",
 }
 
+Place = tuple[float, Annotated[int, msgspec.Meta(ge=0, le=2**62)]]  # in the queue of reviews
 Page = Callable[[Request], Response]
 
 
@@ -47,6 +60,7 @@ class Pages:
     """Their routes, each of which is served from a pool of threads."""
 
     desk: Desk | None
+    records: Records | None
     access: Access
     monitor: Callable[[], Monitor]
     metrics: ServiceMetrics
@@ -57,6 +71,8 @@ class Pages:
             "/readyz": self._readiness,
             "/metrics": self._metrics,
             "/api/dashboard": self._dashboard,
+            "/api/reviews": self._reviews,
+            "/api/transaction": self._transaction,
             "/openapi.json": lambda request: _json(describe_api()),
         }
         pages |= {path: partial(_asset, *asset) for path, asset in ASSETS.items()}
@@ -64,7 +80,10 @@ class Pages:
 
     def _guarded(self, page: Page, request: Request) -> Response:
         self.access.check_host(request)
-        response = page(request)
+        try:
+            response = page(request)
+        except Unavailable as cause:
+            raise HTTPException(503, str(cause)) from None
         response.headers.update(SECURITY_HEADERS)
         return response
 
@@ -85,15 +104,40 @@ class Pages:
     def _dashboard(self, request: Request) -> Response:
         query = request.query_params
         try:
-            span = parse_duration(query["span"]) if query.get("span") else float("inf")
+            span = parse_duration(query["span"]) if query.get("span") else inf
         except ValueError as error:
             raise HTTPException(400, str(error)) from None
         stream = stream_view(self.monitor().snapshot(), span)
         is_locked = not self.access.may_see_transactions(request)
         if is_locked:
             stream["alerts"] = []
-        access = {"locked": is_locked, "has_token": bool(self.access.token)}
+        access = {
+            "locked": is_locked,
+            "has_token": bool(self.access.token),
+            "has_api": self.desk is not None,
+            "has_records": self.records is not None,
+            "takes_verdicts": self.desk is not None and self.access.has_token(request),
+        }
         return _json({"stream": stream, "process": process_view(self.metrics), "access": access})
+
+    def _reviews(self, request: Request) -> Response:
+        records = self._records(request)
+        try:
+            after = msgspec.json.decode(request.query_params.get("after", "null"), type=Place | None)
+        except msgspec.DecodeError:
+            raise HTTPException(400, "`after` must be the `next` of an earlier page") from None
+        return _json(records.reviews(after or (inf, 0)))
+
+    def _transaction(self, request: Request) -> Response:
+        """Null if there is none."""
+        return _json(self._records(request).explain(request.query_params.get("id", "")))
+
+    def _records(self, request: Request) -> Records:
+        if not self.access.may_see_transactions(request):
+            self.access.require_token(request)
+        if self.records is None:
+            raise Unavailable("No transactions are stored")
+        return self.records
 
 
 def _asset(name: str, content_type: str, request: Request) -> Response:

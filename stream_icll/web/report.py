@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import html
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -12,9 +13,11 @@ from typing import Any
 import msgspec
 
 from stream_icll.errors import UserError
-from stream_icll.monitor.monitor import Monitor
-from stream_icll.monitor.view import stream_view
 from stream_icll.web.curves import LabelledScores, curves
+
+# They become one module, each after those that it imports, so no two may have a name in common.
+SCRIPTS = ("elements", "formats", "charts", "tables", "panels", "curves", "report")
+_MODULE_SYNTAX = re.compile(r"^(import [^;]*;|export )", re.MULTILINE)
 
 
 def render_report(
@@ -22,17 +25,20 @@ def render_report(
     title: str,
     metrics: dict[str, str],
     runs: dict[str, LabelledScores],
-    monitor: Monitor | None,
-    review_cost: float,
+    stream: dict[str, Any] | None,
+    review_cost: float | None,
     tables: dict[str, list[dict[str, str]]] | None = None,
     notes: Sequence[str] = (),
 ) -> str:
-    """`metrics` head the page, `runs` share the curve charts, and `monitor` adds the charts over time."""
+    """`metrics` head the page, `runs` share the curve charts, and a `stream_view` adds the charts over time.
+
+    Without a `review_cost` it shows no money.
+    """
     data = {
         "figures": list(metrics.items()),
-        "runs": [{"name": name, **curves(run, review_cost)} for name, run in runs.items()],
-        "stream": stream_view(monitor.snapshot()) if monitor else None,
-        "review_cost": float(review_cost),
+        "runs": [{"name": name, **curves(run, review_cost or 0)} for name, run in runs.items()],
+        "stream": stream,
+        "review_cost": review_cost,
         "tables": [(heading, rows) for heading, rows in (tables or {}).items() if rows],
         "notes": list(notes),
     }
@@ -48,14 +54,15 @@ def save_report(path: str | Path, page: str) -> None:
 
 def _render(title: str, data: dict[str, Any]) -> str:
     """The page, under a content security policy that allows only its own script and style."""
-    script = _read_static("uplot/uPlot.iife.min.js", "charts.js", "panels.js", "report.js")
+    library = _read_static("uplot/uPlot.iife.min.js")
+    script = _MODULE_SYNTAX.sub("", _read_static(*(f"{name}.js" for name in SCRIPTS)))
     style = _read_static("uplot/uPlot.min.css", "style.css")
-    policy = (
-        f"default-src 'none'; img-src data:; script-src {_csp_hash(script)}; style-src {_csp_hash(style)}"
-    )
+    scripts = f"{_csp_hash(library)} {_csp_hash(script)}"
+    policy = f"default-src 'none'; img-src data:; script-src {scripts}; style-src {_csp_hash(style)}"
     return Template(_read_static("report.html")).substitute(
         title=html.escape(title),
         policy=policy,
+        library=library,
         script=script,
         style=style,
         # With no "<" in it, nothing in the data can close its script element.

@@ -18,7 +18,7 @@ from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.service_metrics import ServiceMetrics
 from stream_icll.web.access import Access
 from stream_icll.web.api import DEADLINE, Api
-from stream_icll.web.desk import Desk
+from stream_icll.web.desk import Desk, Records
 from stream_icll.web.pages import Pages
 
 MAX_PORT = 65_535
@@ -37,6 +37,7 @@ def serve_http(
     metrics: ServiceMetrics,
     desk: Desk | None = None,
     token: str | None = None,
+    records: Records | None = None,
 ) -> Iterator[str]:
     """Serve from a background thread, and yield the URL. Port 0 takes any free port."""
     host, port = _parse_address(address)
@@ -51,7 +52,10 @@ def serve_http(
         ) from error
     bound, port = listener.getsockname()[:2]
     access = Access(host.lower(), bound, token)
-    routes = Api(desk, access, monitor, metrics).routes() + Pages(desk, access, monitor, metrics).routes()
+    routes = (
+        Api(desk, records, access, monitor, metrics).routes()
+        + Pages(desk, records, access, monitor, metrics).routes()
+    )
     config = uvicorn.Config(
         Starlette(routes=routes, exception_handlers={HTTPException: _problem, Exception: _problem}),
         http=_Connection,

@@ -31,6 +31,7 @@ class Stream:
     label_time: np.ndarray  # infinite for a label that never comes
     delays: Delays
     inputs: dict = field(default_factory=dict)
+    names: list = field(default_factory=list)  # of the segments' values
 
     @classmethod
     def of(cls, time, rate, *, seed=0, delay=0.0, fraud_only=False, recall=0.0, fraud=None):
@@ -41,7 +42,14 @@ class Stream:
         alert = rng.random(rows) < np.where(fraud, recall, 0.001 * (recall > 0))
         amount = rng.lognormal(3.5, 1, rows)
         scored = Scored(
-            time, np.where(alert, 0.85, 0.002), alert, np.zeros(rows, bool), amount, alert.astype(np.int8)
+            time,
+            np.where(alert, 0.85, 0.002),
+            alert,
+            np.zeros(rows, bool),
+            amount,
+            alert.astype(np.int8),
+            np.arange(1, rows + 1, dtype=np.uint64),
+            *np.zeros((2, rows, 0), np.uint64),
         )
         delay = np.broadcast_to(delay, rows)
         steps = np.quantile(delay, np.linspace(0.0025, 0.9975, 200))
@@ -68,14 +76,23 @@ class Stream:
                 source=np.zeros(len(rows), np.int8),
                 label_time=self.label_time[rows],
                 previous=waiting,
+                pass_probability=np.ones(len(rows)),
                 status=self.fraud[rows].astype(np.int8),
             )
             sample = slice(first + -first % PROBE_EVERY, first + size, PROBE_EVERY)
             yield scored, outcomes, Probe(time[sample], values[sample], list(self.inputs)), self.delays, now
 
+    def monitor(self):
+        """A new one, which knows this stream's roles."""
+        monitor = Monitor()
+        monitor.note_names(self.names)
+        monitor.segments.amount_name = "amount"
+        monitor.segments.entity_names = ["card", "merchant"][: self.scored.entities.shape[1]]
+        return monitor
+
     def watch(self, size=1_000):
         """The monitor after the whole stream, and the messages that it sent."""
-        monitor = Monitor()
+        monitor = self.monitor()
         return monitor, [message for batch in self.batches(size) for message in monitor.observe(*batch)]
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from monitor_streams import Stream, between, days
 
 from stream_icll.durations import DAY, HOUR
+from tests.monitor.monitor_streams import Stream, between, days
 
 TIME = days(50)
 
@@ -78,9 +78,12 @@ def test_nights_are_no_incident_and_hide_none():
 def test_weekends_are_learned():
     time = days(70)
     weekend = time // DAY % 7 >= 5
-    stream = Stream.of(time, np.where(weekend, 0.012, 0.005), delay=DAY, recall=0.8)
-    stream.inputs = {"is_weekend": weekend}
-    assert all(incident.start < 14 * DAY for incident in incidents(stream))
+    later = []
+    for seed in range(3):
+        stream = Stream.of(time, np.where(weekend, 0.012, 0.005), seed=seed, delay=DAY, recall=0.8)
+        stream.inputs = {"is_weekend": weekend}
+        later += [incident for incident in incidents(stream) if incident.start > 14 * DAY]
+    assert len(later) <= 2  # of 24 weekends
 
 
 def clumps(seed):

@@ -2,16 +2,19 @@
 
 import numpy as np
 import pytest
-from monitor_streams import Stream, between, days
 
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.serialization import pack, unpack
+from tests.monitor.monitor_streams import Stream, between, days
 
-CHANGE = "kind start seen end before after columns settled"
+CHANGE = (
+    "kind start seen end before after columns settled eased_at is_gradual drivers concentration explained_for"
+)
+SAMPLE = "rows total thinned_to"
 RATE = "kinds change normal suspicious normal_since past free_from"
 KEYS = {
     "": "now shift roles rules currencies strays delays review_delays unconfirmed cohorts feed"
-    " inputs rates casebook alerts model waiting rows calls",
+    " inputs rates segments surges marks casebook alerts model waiting rows calls",
     "/delays": "steps shares",
     "/cohorts": "start end rows trusted score alerts void void_alerts frauds caught fraud_amount caught_amount"
     " promised blocked blocked_score blocked_amount held held_amount held_frauds held_fraud_amount",
@@ -28,11 +31,17 @@ KEYS = {
     "/rates/confirmed/change": CHANGE,
     "/rates/expected": RATE,
     "/rates/precision": RATE,
+    "/segments": "traffic suspects frauds names entities amount",
+    "/segments/traffic": SAMPLE,
+    "/segments/frauds": SAMPLE,
+    "/segments/frauds/rows": "key time amount entities segments size draw position weight",
+    "/surges": "surges checked_at free_from",
     "/casebook": "cases opened",
     "/casebook/cases/0": "id detected changes end",
     "/casebook/cases/0/changes/fraud_rise": CHANGE,
-    "/waiting/0": "time score alert warming_up amount action",
-    "/waiting/1": "time amount alert label_time previous status score action source",
+    "/waiting/0": "time score alert warming_up amount action key entities segments",
+    "/waiting/1": "time amount alert label_time previous status score action source key entities segments"
+    " pass_probability",
     "/waiting/2": "time values columns",
 }
 

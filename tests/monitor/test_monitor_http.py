@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from monitor_streams import Stream, between, days, model
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_icll.errors import UserError
@@ -16,6 +15,7 @@ from stream_icll.monitor.service_metrics import EVENTS, ServiceMetrics
 from stream_icll.serialization import pack, unpack
 from stream_icll.web.pages import ASSETS
 from stream_icll.web.server import serve_http
+from tests.monitor.monitor_streams import Stream, between, days, model
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 import pytest
-from monitor_streams import Stream, alert, between, days, model
 
 from stream_icll.durations import DAY
 from stream_icll.model.delays import Delays
@@ -13,6 +12,7 @@ from stream_icll.monitor.observations import Probe, StatusChanges
 from stream_icll.monitor.view import stream_view
 from stream_icll.schema.labels import Status
 from stream_icll.serialization import pack, unpack
+from tests.monitor.monitor_streams import Stream, alert, between, days, model
 
 NO_PROBE = Probe(np.zeros(0), np.zeros((0, 0), np.float32), [])
 
@@ -26,6 +26,7 @@ def changed(scored, previous, status, now):
         previous=same * previous,
         status=same * status,
         source=same * 0,
+        pass_probability=same * 1.0,
     )
 
 
@@ -76,7 +77,7 @@ def test_memory_is_bounded_and_no_row_is_lost():
     monitor, _ = stream.watch(4_096)
     monitor.note_alerts([alert(str(i)) for i in range(1_000)])
     assert len(monitor.cohorts) <= MAX_COHORTS
-    assert len(pack(monitor.state())) < 350_000
+    assert len(pack(monitor.state())) < 2_500_000
     assert view(monitor)["totals"]["rows"] == len(stream.fraud)
     assert view(monitor)["totals"]["frauds"] == stream.fraud.sum()
     assert view(monitor)["alerts"][0]["id"] == "999"

@@ -10,10 +10,10 @@ from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pytest
-from monitor_streams import Stream, between, days, model
 
 from stream_icll.monitor.service_metrics import ServiceMetrics
 from stream_icll.web.server import serve_http
+from tests.monitor.monitor_streams import Stream, between, days, model
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 # Each series is its first value and its growth a minute.

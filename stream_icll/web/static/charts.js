@@ -1,75 +1,62 @@
-// Elements, formats and charts. Everything reaches the page as text nodes, never as markup.
-"use strict";
+// Charts, drawn by uPlot. Colours are named after the style sheet's variables, and so follow its scheme.
 
-const DAY = 86400;
-const COLORS = { blue: "#2563eb", orange: "#d97706", green: "#059669", red: "#dc2626", violet: "#7c3aed", grey: "#64748b" };
-const PALETTE = [...Object.values(COLORS), "#0891b2", "#db2777", "#65a30d", "#92400e", "#0f172a", "#eab308"];
+import { card, el } from "./elements.js";
+import { DAY, percent, streamTime, timeParts } from "./formats.js";
 
-const byId = (id) => document.getElementById(id);
+const FONT = "12px system-ui, sans-serif";
+const DARK = matchMedia("(prefers-color-scheme: dark)");
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const tint = (name) => `${colour(name)}26`;
 
-function el(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children.filter((child) => child != null));
-  return node;
-}
+// No step is over twice the one before, so that a narrow chart has at least two ticks.
+const TICK_SPACE = 62;
+const TIME_STEPS = [
+  ...[1, 2, 3, 5, 10, 15, 30],
+  ...[1, 2, 3, 5, 10, 15, 30, 60, 120, 180, 360, 720].map((minutes) => minutes * 60),
+  ...[1, 2, 3, 5, 7, 14, 21, 30, 60, 90, 180, 365, 730, 1460, 2920].map((days) => days * DAY),
+];
 
-const orDash = (format) => (value) => (value == null ? "–" : format(value));
-const formatter = (options) => orDash(new Intl.NumberFormat("en", options).format);
-const percent = formatter({ style: "percent", maximumSignificantDigits: 3 });
-const roughPercent = formatter({ style: "percent", maximumSignificantDigits: 2 });
-const count = formatter({ maximumFractionDigits: 0 });
-const compact = formatter({ notation: "compact", maximumSignificantDigits: 3 });
-const money = formatter({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
-const probability = orDash((value) => value.toFixed(2));
-const latency = orDash((seconds) => (seconds < 1 ? `${compact(seconds * 1000)} ms` : `${compact(seconds)} s`));
-
-// A stream's times are dates in UTC, or plain seconds from its own zero.
-function streamTime(seconds, dated) {
-  if (seconds == null) return "–";
-  const date = new Date((dated ? seconds : ((seconds % DAY) + DAY) % DAY) * 1000);
-  if (Number.isNaN(date.getTime())) return String(seconds);
-  const [day, time] = date.toISOString().split("T");
-  return `${dated ? day : `day ${Math.floor(seconds / DAY)}`} ${time.slice(0, 5)}`;
-}
-
-const TIME_STEPS = [1, 5, 15, 30, 60, 300, 900, 1800, 3600, 10800, 21600, 43200].concat(
-  [1, 2, 5, 7, 14, 30, 60, 90, 180, 365, 730, 1825, 3650].map((days) => days * DAY),
-);
-
-function streamAxis(dated) {
+export function timeAxis(dated) {
   const tick = (seconds, step) => {
-    const [, day, time] = streamTime(seconds, dated).match(/(.*) (.*)/) ?? [];
-    if (step < 60) return `${time}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
-    if (seconds % DAY) return time;
+    const { day, clock } = timeParts(seconds, dated);
+    if (step < 60) return clock;
+    if (seconds % DAY) return clock.slice(0, 5);
     if (!dated) return day;
     const parts = step >= 90 * DAY ? { year: "numeric" } : { day: "numeric" };
     return new Date(seconds * 1000).toLocaleDateString("en", { month: "short", timeZone: "UTC", ...parts });
   };
-  return { label: "Time", steps: TIME_STEPS, tick, format: (seconds) => streamTime(seconds, dated) };
+  return {
+    label: "Time",
+    zone: dated ? "UTC" : "",
+    steps: TIME_STEPS,
+    tick,
+    format: (seconds) => streamTime(seconds, dated),
+  };
 }
 
-const wallTime = orDash((seconds) => new Date(seconds * 1000).toLocaleTimeString("en-GB"));
-const WALL_AXIS = { label: "Time", steps: TIME_STEPS, tick: wallTime, format: wallTime };
-const shareAxis = (label) => ({ label, titled: true, range: [0, 1], tick: percent, format: percent });
+export const shareAxis = (label) => ({ label, titled: true, range: [0, 1], tick: percent, format: percent });
 
-// A card holding one chart, or the reason why there is nothing to draw yet.
-class Chart {
+// A card holding one chart, or the reason why there is nothing to draw yet. The arrow keys read its values out.
+export class Chart {
   constructor(parent, { title, hint, empty, height = 170, ...options }) {
     this.options = { height, ...options };
     this.body = el("div", "plot");
+    this.body.tabIndex = 0;
+    this.body.role = "group";
+    this.body.ariaLabel = `${title}. The arrow keys give its values.`;
+    this.spoken = el("p", "spoken");
+    this.spoken.ariaLive = "polite";
     this.empty = el("p", "empty", empty);
     this.empty.style.height = `${height + 28}px`;
-    this.spans = [];
-    parent.append(el("section", "card", el("h2", "", title), hint && el("p", "hint", hint), this.body, this.empty));
+    this.card = parent.appendChild(card(title, hint && el("p", "hint", hint), this.body, this.empty, this.spoken));
+
     new ResizeObserver(() => this.plot?.setSize(this.size())).observe(this.body);
+    this.body.addEventListener("keydown", (event) => this.move(event));
+    this.body.addEventListener("blur", () => this.plot?.setCursor({ left: -10, top: -10 }));
+    DARK.addEventListener("change", () => this.repaint());
   }
 
-  size() {
-    return { width: this.body.clientWidth, height: this.options.height };
-  }
-
-  // `data` is the x values followed by one array for each line; `spans` are stretches to shade.
+  // `data` is the x values followed by one array for each line. `spans` are stretches to shade, and perhaps to name.
   draw(x, data, spans = []) {
     const drawable = data.slice(1).some((line) => line.some((value) => value != null));
     this.empty.hidden = drawable;
@@ -81,33 +68,66 @@ class Chart {
     else this.plot = new uPlot(this.configuration(), data, this.body);
   }
 
+  repaint() {
+    if (!this.plot) return;
+    const { data } = this.plot;
+    this.plot.destroy();
+    this.plot = new uPlot(this.configuration(), data, this.body);
+  }
+
+  size() {
+    return { width: this.body.clientWidth, height: this.options.height };
+  }
+
+  move(event) {
+    const { data, cursor } = this.plot;
+    const last = data[0].length - 1;
+    const stride = Math.ceil(last / 200);
+    const from = cursor.idx ?? last + stride;
+    const to = { ArrowLeft: from - stride, ArrowRight: from + stride, Home: 0, End: last }[event.key];
+    if (to == null) return;
+    event.preventDefault();
+    const at = Math.max(0, Math.min(last, to));
+    this.plot.setCursor({ left: this.plot.valToPos(data[0][at], "x"), top: 10 });
+    const values = this.options.lines.map(({ label }, line) => `${label} ${this.options.format(data[line + 1][at])}`);
+    this.spoken.textContent = `${this.x.format(data[0][at])}: ${values.join(", ")}`;
+  }
+
   configuration() {
     const { lines, format, range, band, yLabel } = this.options;
-    const font = "12px system-ui, sans-serif";
-    const axis = { stroke: "#64748b", font, labelFont: font, grid: { stroke: "#eef1f5", width: 1 }, ticks: { show: false } };
+    const axis = {
+      stroke: colour("muted"),
+      font: FONT,
+      labelFont: FONT,
+      grid: { stroke: colour("grid"), width: 1 },
+      ticks: { show: false },
+    };
     // At rest the legend is a key; under the cursor it shows values.
     const hovered = (show) => (_plot, value, _line, index) => (index == null ? "" : show(value));
-    const series = lines.map(({ label, color, ...rest }) => ({
+    const series = lines.map(({ label, color = "blue", filled, dots = isolatedPoints, key: _key, ...rest }) => ({
       label,
-      stroke: color,
+      stroke: colour(color),
+      fill: filled ? tint(color) : undefined,
       width: 2,
       value: hovered(format),
-      points: { show: true, size: 5, fill: color, filter: isolatedPoints },
+      points: { show: true, size: 5, fill: colour(color), filter: dots },
       ...rest,
     }));
     return {
       ...this.size(),
-      padding: [10, 22, 0, 0],
-      cursor: { y: false, drag: { x: false } },
+      padding: [10, 26, 0, 0],
+      cursor: { y: false, drag: { x: false }, focus: { prox: lines.length > 4 ? 12 : -1 } },
+      focus: { alpha: 0.15 },
+      legend: { markers: { dash: (_plot, line) => dashStyle(lines[line - 1].dash) } },
       scales: {
-        x: { time: false, range: this.x.range ?? ((_plot, low, high) => (low < high ? [low, high] : [low - 30, high + 30])) },
+        x: { time: false, range: this.x.range ?? timeRange },
         y: { range: range ?? ((_plot, low, high) => [Math.min(low, 0), high > 0 ? high * 1.1 : 1]) },
       },
       axes: [
         {
           ...axis,
           size: 28,
-          space: 80,
+          space: TICK_SPACE,
           incrs: this.x.steps,
           label: this.x.titled ? this.x.label : undefined,
           labelSize: 18,
@@ -116,25 +136,51 @@ class Chart {
         { ...axis, size: 56, label: yLabel, labelSize: 16, values: (_plot, ticks) => ticks.map(format) },
       ],
       series: [{ label: this.x.label, value: hovered((value) => this.x.format(value)) }, ...series],
-      bands: band ? [band] : [],
-      hooks: { drawClear: [(plot) => this.shade(plot)] },
+      bands: band ? [{ series: band, fill: tint("blue") }] : [],
+      hooks: { drawClear: [(plot) => this.annotate(plot)] },
     };
   }
 
-  shade(plot) {
-    const { left, top, width, height } = plot.bbox;
-    const position = (time) => Math.max(left, Math.min(left + width, plot.valToPos(time, "x", true)));
-    plot.ctx.save();
-    for (const { start, end, color } of this.spans) {
-      plot.ctx.fillStyle = color;
-      plot.ctx.fillRect(position(start), top, position(end ?? Infinity) - position(start), height);
+  annotate({ ctx, bbox, scales, valToPos }) {
+    const { left, top, width, height } = bbox;
+    const position = (time) => Math.max(left, Math.min(left + width, valToPos(time, "x", true)));
+    const line = 14 * devicePixelRatio;
+    ctx.save();
+    ctx.font = `${11 * devicePixelRatio}px system-ui, sans-serif`;
+    ctx.textAlign = "left";
+    ctx.textBaseline = "top";
+    let names = 0;
+    for (const { start, end, color, name } of this.spans) {
+      if ((end ?? Infinity) < scales.x.min) continue;
+      ctx.fillStyle = tint(color);
+      ctx.fillRect(position(start), top, Math.max(position(end ?? Infinity) - position(start), 2), height);
+      if (!name) continue;
+      ctx.fillStyle = colour("muted");
+      ctx.fillText(
+        name,
+        Math.min(position(start) + 2, left + width - ctx.measureText(name).width),
+        top + line * (names++ % 2),
+      );
     }
-    plot.ctx.restore();
+    ctx.fillStyle = colour("muted");
+    ctx.fillText(this.x.zone ?? "", 0, top + height + line * 0.6);
+    ctx.restore();
   }
+}
+
+// uPlot's own range around a lone point is decades wide.
+function timeRange({ data: [times] }) {
+  const [first, last] = [times[0], times.at(-1)];
+  return last - first > 4 ? [first, last] : [first - 30, last + 30];
+}
+
+function dashStyle(dash) {
+  if (!dash) return "solid";
+  return dash[0] > 3 ? "dashed" : "dotted";
 }
 
 // A value between two gaps has no line to show it.
 function isolatedPoints(plot, line) {
   const values = plot.data[line];
-  return values.flatMap((value, i) => (value != null && values[i - 1] === null && values[i + 1] == null ? [i] : values.length === 1 ? [i] : []));
+  return values.flatMap((value, at) => (value != null && values[at - 1] == null && values[at + 1] == null ? [at] : []));
 }
