@@ -27,7 +27,7 @@ compiled: .venv/dev
 docs: .venv/dev
 	$(BIN)/python -m tests.settings_page > docs/settings.md
 
-# The benchmarks need YARDSTICK: see docs/results.md.
+# See docs/benchmarks.md.
 bench: .venv/bench .venv-quix/installed
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.clustering

@@ -10,7 +10,8 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from benchmarks.reference import STREAMS, Stream
+from benchmarks.reference import reference
+from benchmarks.streams import Stream
 from stream_icll.durations import HOUR
 from stream_icll.engine.answers import Score
 from stream_icll.files import open_history
@@ -137,5 +138,5 @@ if __name__ == "__main__":
     name, *scenarios = sys.argv[1:]
     for scenario in scenarios or SCENARIOS:
         run = served if scenario == "served" else backtested
-        runs = pd.DataFrame([run(STREAMS[name], scenario, seed) for seed in SEEDS])
+        runs = pd.DataFrame([run(reference(name), scenario, seed) for seed in SEEDS])
         print(name, scenario, runs.mean().round(3).to_dict(), flush=True)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from river.drift import ADWIN
 
+from benchmarks.reference import backtest, reference
 from stream_icll.durations import DAY
 from stream_icll.model.delays import Delays
 from stream_icll.monitor.incidents import Incident
@@ -116,10 +117,8 @@ def simulated() -> None:
 
 def handbook() -> None:
     """Print the incidents raised on handbook, with the detector's own scores."""
-    from benchmarks.reference import STREAMS, backtest
-
-    rows, time = STREAMS["handbook"].read()
-    scores = backtest(STREAMS["handbook"]).scores
+    rows, time = reference("handbook").read()
+    scores = backtest(reference("handbook")).scores
     scored = Scored(
         time=time,
         score=scores.score.to_numpy(),

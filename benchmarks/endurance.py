@@ -13,7 +13,8 @@ from pathlib import Path
 import pandas as pd
 import psutil
 
-from benchmarks.reference import STREAMS, backtest, flags, judge
+from benchmarks.judge import judge
+from benchmarks.reference import backtest, flags, reference
 from stream_icll.durations import DAY
 from stream_icll.settings import StateSettings
 from tests import rig, streams
@@ -45,7 +46,7 @@ def finish(cluster: rig.Cluster, service: rig.Serving, rows: pd.DataFrame, state
 
 def end_to_end() -> None:
     """creditcard through `replay`, Apache Kafka and `serve`, beside its backtest."""
-    stream = STREAMS["creditcard"]
+    stream = reference("creditcard")
     count = len(stream.read()[0])
     tested = judge(stream, backtest(stream).scores)["average_precision"]
     for client in ("kafka-python", "confluent"):
@@ -96,7 +97,7 @@ def full_disk() -> None:
 
 def workers() -> None:
     """Two workers on handbook; a third of the way in, one is killed and another added."""
-    stream = STREAMS["handbook"]
+    stream = reference("handbook")
     count = len(stream.read()[0])
     with rig.apache_kafka() as cluster, rig.postgres() as url, ExitStack() as stack:
         kafka = ["--bootstrap", cluster.address, "--partitions", 4, "--client", "confluent"]

@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score, log_loss
 
-from benchmarks import shapes
-from benchmarks.reference import STREAMS, Stream, backtest, judge, peers
+from benchmarks import peers, shapes
+from benchmarks.judge import judge
+from benchmarks.reference import backtest, reference, references
+from benchmarks.streams import Stream
 from stream_icll.decisions.policy import best_threshold
 from stream_icll.durations import DAY
 from stream_icll.model.refresh import ThresholdCurve
@@ -27,8 +29,8 @@ def judged(stream: Stream, *options: object, seeds: range = SEEDS) -> pd.Series:
     return pd.DataFrame([judge(stream, run.scores) for run in runs]).mean().round(3)
 
 
-def reference() -> None:
-    for name, stream in STREAMS.items():
+def streams() -> None:
+    for name, stream in references().items():
         print(name, judged(stream).to_dict())
         rows, seconds = stream.read()
         scores = backtest(stream).scores.assign(fraud=rows[stream.label])[seconds >= stream.judged_from]
@@ -39,7 +41,7 @@ def reference() -> None:
 def ablation() -> None:
     for options in ABLATIONS:
         seeds = SEEDS if options == "--no-layers" else SEEDS[:1]
-        for name, stream in STREAMS.items():
+        for name, stream in references().items():
             if stream.entities or options != "--no-histories":
                 print(
                     options,
@@ -50,7 +52,7 @@ def ablation() -> None:
 
 def layers() -> None:
     """With a costly learner in layer 2, beside the same learner alone."""
-    stream = STREAMS["creditcard"]
+    stream = reference("creditcard")
     for options in (["--layer1-learner", "trees"], ["--no-layers"]):
         runs = [backtest(stream, "--learner", "forest", *options, "--seed", seed) for seed in SEEDS]
         precision = np.mean([judge(stream, run.scores)["average_precision"] for run in runs])
@@ -58,10 +60,10 @@ def layers() -> None:
 
 
 def labels() -> None:
-    stream = STREAMS["handbook"]
+    stream = reference("handbook")
     print("frauds only:", judged(stream, "--only-fraud-labels").to_dict())
     for name in ("creditcard", "banksim"):
-        print(name, "without labels:", judge(STREAMS[name], backtest(STREAMS[name], *NO_LABELS).scores))
+        print(name, "without labels:", judge(reference(name), backtest(reference(name), *NO_LABELS).scores))
     fraud_only = ["--only-fraud-labels", "--label-delay", "1d..7d", "--maturity", "7d"]
     print("frauds only, 1 to 7 days late:", judge(stream, backtest(stream, *fraud_only).scores))
     rows = pd.read_csv(stream.path, parse_dates=[stream.time]).query(stream.label + " == 1")
@@ -77,7 +79,7 @@ def labels() -> None:
 def currencies() -> None:
     """A tenth of the payments, at random, are written in yen."""
     for name in ("handbook", "banksim"):
-        stream = STREAMS[name]
+        stream = reference(name)
         rows = pd.read_csv(stream.path)
         in_yen = np.random.default_rng(0).random(len(rows)) < 0.1
         rows[stream.amount] = rows[stream.amount].mask(in_yen, (150 * rows[stream.amount]).round())
@@ -148,7 +150,7 @@ def adaptation() -> None:
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (reference, ablation, layers, labels, currencies, other_shapes, adaptation)
+        for part in (streams, ablation, layers, labels, currencies, other_shapes, adaptation)
     }
     for name in sys.argv[1:] or parts:
         parts[name]()

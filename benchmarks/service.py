@@ -16,7 +16,7 @@ import pandas as pd
 import psutil
 from sklearn.metrics import average_precision_score
 
-from benchmarks.reference import STREAMS, flags
+from benchmarks.reference import flags, reference
 from tests import rig
 
 BACKLOG, LIVE, RATE = 600_000, 60_000, 2_000
@@ -79,7 +79,7 @@ def started(name: str, cluster: rig.Cluster, folder: str):
                 process.kill()
     else:
         where = ["--bootstrap", cluster.address, "--state-dir", folder, "--client", name]
-        with rig.Serving(*where, *STREAMS["handbook"].flags(), *rig.QUICK_GROUP) as service:
+        with rig.Serving(*where, *reference("handbook").flags(), *rig.QUICK_GROUP) as service:
             yield psutil.Process(service.process.pid), service
 
 
@@ -154,7 +154,7 @@ def restart(name: str, cluster: rig.Cluster, folder: str, last: dict) -> None:
 
 def replay(path: Path, rows: int) -> None:
     """Both send the same transactions and labels."""
-    stream = replace(STREAMS["handbook"], path=path)
+    stream = replace(reference("handbook"), path=path)
     with rig.apache_kafka() as cluster:
         start = time.perf_counter()
         rig.run("replay", path, "--bootstrap", cluster.address, *flags(stream), check=True)
@@ -170,7 +170,7 @@ def replay(path: Path, rows: int) -> None:
 
 
 def main() -> None:
-    rows = pd.read_csv(STREAMS["handbook"].path, nrows=BACKLOG + LIVE)
+    rows = pd.read_csv(reference("handbook").path, nrows=BACKLOG + LIVE)
     sent = messages(rows)
     speeds = {
         name: serve(name, rows, sent)

@@ -11,7 +11,9 @@ from river import forest
 from sklearn.metrics import average_precision_score
 
 from benchmarks import shapes
-from benchmarks.reference import STREAMS, Stream, backtest, judge, peer
+from benchmarks.judge import judge
+from benchmarks.reference import backtest, peer, reference, references
+from benchmarks.streams import Stream
 from stream_icll import StreamingICLL
 from stream_icll.durations import DAY
 from stream_icll.simulator import Simulator
@@ -21,9 +23,11 @@ BATCH = 2_000
 
 
 def backtests() -> None:
-    backtest(STREAMS["banksim"])  # compiling is paid once for each installation
-    for name, stream in STREAMS.items():
-        runs = {"stream-icll": backtest(stream)} | {each: peer(each, name) for each in ("lightgbm", "river")}
+    backtest(reference("banksim"))  # compiling is paid once for each installation
+    for name, stream in references().items():
+        runs = {"stream-icll": backtest(stream)} | {
+            each: peer(each, stream) for each in ("lightgbm", "river")
+        }
         for who, measured in runs.items():
             print(
                 f"backtest {name}, {who}: {measured.seconds:.1f} s"
@@ -53,7 +57,7 @@ def by_batch(model: StreamingICLL, X: pd.DataFrame, y: pd.Series) -> tuple[float
 def library() -> None:
     """Every row is predicted and then learned."""
     for name in ("creditcard", "banksim"):
-        stream = STREAMS[name]
+        stream = reference(name)
         X = pd.read_csv(stream.path, nrows=300_000).drop(columns=stream.time)
         y = X.pop(stream.label) == 1
         texts = X.select_dtypes(exclude="number").columns.tolist()

@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: "{{ $value | humanize }} messages are waiting, and the backlog is not shrinking."
 
+      # The least among the workers, since one may have no partition.
+      - alert: NoTransactions
+        expr: min by (job) (stream_icll_last_transaction_age_seconds) > 3600
+        labels: {severity: ticket}
+        annotations:
+          summary: "The last transaction was scored {{ $value | humanizeDuration }} ago."
+
       - alert: ScoringSlow
         expr: histogram_quantile(0.99, rate(stream_icll_latency_seconds_bucket[5m])) > 1
         for: 10m
@@ -72,7 +79,7 @@ groups:
         expr: sum without (kind) (stream_icll_open_incidents{kind=~"fraud_rise|expected_rise|segment_rise"}) > 0
         labels: {severity: page}
         annotations:
-          summary: "Fraud has risen. The dashboard shows since when and by how much."
+          summary: "Fraud has risen. The dashboard shows since when, by how much and where."
 
       - alert: RoleMissing
         expr: stream_icll_open_incidents{kind="role_missing"} > 0

@@ -22,6 +22,24 @@ def test_the_settings_page_is_current():
     assert (ROOT / "docs/settings.md").read_text() == settings_page.page(), "run make docs"
 
 
+def test_the_operators_page_has_every_alert():
+    alerts = re.findall(r"- alert: (\w+)", (ROOT / "deploy/alerts.yml").read_text())
+    assert sorted(re.findall(r"^\| `(\w+)`", (ROOT / "docs/operating.md").read_text(), re.M)) == sorted(
+        alerts
+    )
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], (
+                page
+            )
+
+
 def test_the_walkthrough_runs_as_written(own_cluster, payments, tmp_path):
     payments[:6_000].to_csv(tmp_path / "export.csv", index=False)
     payments[6_000:7_000].to_csv(tmp_path / "this-week.csv", index=False)

@@ -31,18 +31,21 @@ def with_drivers(change: Change, segments: Segments) -> Change:
     if not len(during) or usual_part >= 1:
         return change
     traffic = segments.traffic.rows.between(change.start - BEFORE, change.start)
+    drivers = _drivers(segments, during, before, traffic, usual_part)
+    if drivers:  # the ordinary frauds elsewhere have cards of their own, which would pass for the rise's
+        during = during[(segments.values(during) == next(iter(drivers))).any(axis=1)]
     return replace(
         change,
-        drivers=_drivers(segments, during, before, traffic, usual_part),
-        concentration=_concentration(segments, during, before, usual_part),
+        drivers=tuple(drivers.values()),
+        concentration=_concentration(segments, during, before, 0 if drivers else usual_part),
         explained_for=length,
     )
 
 
 def _drivers(
     segments: Segments, during: Sampled, before: Sampled, traffic: Sampled, usual_part: float
-) -> tuple[Driver, ...]:
-    """The most telling first: a merchant comes before its whole category.
+) -> dict[np.uint64, Driver]:
+    """By their keys, the most telling first: a merchant comes before its whole category.
 
     A general rise falls on each value as the earlier frauds did, or else as the traffic does.
     """
@@ -64,8 +67,10 @@ def _drivers(
         own = during[(values == keys[at]).any(axis=1)]
         evidence = during.weight.sum() * divergence[at] / clump_size(own, before, kinds)
         if evidence > EVIDENCE + np.log(len(keys)):
-            found.append((divergence[at], Driver(name.column, name.value, min(float(share[at]), 1.0))))
-    return tuple(driver for _, driver in sorted(found, reverse=True)[:MOST_DRIVERS])
+            found.append(
+                (divergence[at], keys[at], Driver(name.column, name.value, min(float(share[at]), 1.0)))
+            )
+    return {key: driver for _, key, driver in sorted(found, reverse=True)[:MOST_DRIVERS]}
 
 
 def _concentration(
@@ -77,9 +82,10 @@ def _concentration(
         keys = np.unique(entities[entities != 0])
         if len(keys):
             usual = _shares(before.entities[:, kind : kind + 1], before, keys)
-            shares = np.sort(_shares(entities, during, keys) - usual_part * usual)[::-1] / (1 - usual_part)
-            for_half = min(int(np.count_nonzero(shares.clip(0).cumsum() < 0.5)) + 1, len(keys))
-            found.append(Concentration(name, float(shares[0].clip(0, 1)), for_half))
+            excess = np.sort(_shares(entities, during, keys) - usual_part * usual)[::-1].clip(0)
+            shares = excess / max(excess.sum(), 1 - usual_part)
+            for_half = min(int(np.count_nonzero(shares.cumsum() < 0.5)) + 1, len(keys))
+            found.append(Concentration(name, float(shares[0]), for_half))
     return tuple(found)
 
 

@@ -21,7 +21,7 @@ CHECK_EVERY = 10  # frauds
 LEAST_FRAUDS = 6
 ORDINARY_RATIO = 1.5  # by which a value's share may move with the hours and the days
 # As a log likelihood ratio, besides the log of the number of values. It leaves false alarms to the overall rate.
-EVIDENCE = 7.5
+EVIDENCE = 4.5
 TO_END = 15  # frauds that the value would have had, were it still surging
 MOST_OPEN = 5
 

@@ -1,6 +1,6 @@
 // The dashboard's tiles: three verdicts, and the headline figures.
 
-import { tile } from "./elements.js";
+import { el, tile } from "./elements.js";
 import { compact, count, period, roughPercent } from "./formats.js";
 import { isRise } from "./tables.js";
 
@@ -51,8 +51,14 @@ export function verdictTiles(stream, process) {
 
 // Each names its period, since rates from labels end earlier than the rest.
 export function figureTiles({ recent, totals, periods, dated, has_amount }) {
-  const figure = (label, value, source, detail) =>
-    tile(label, value, [detail, period(periods[source], dated)].filter(Boolean).join(". "));
+  const figure = (label, value, source, detail) => {
+    const words = period(periods[source], dated).split(/( )/);
+    return tile(
+      label,
+      value,
+      el("div", "", detail || null, el("div", "period", ...words.map((word) => el("span", "", word)))),
+    );
+  };
   const band = recent.confirmed != null && `Likely ${roughPercent(recent.low)} to ${roughPercent(recent.high)}`;
   const moneyShare =
     totals.fraud_amount > 0 && `${roughPercent(totals.caught_amount / totals.fraud_amount)} of confirmed fraud`;
