@@ -1,6 +1,7 @@
 """`serve` and `replay` beside their peers, on one broker process. QUIX_PYTHON names the peer's interpreter."""
 
 import csv
+import gc
 import json
 import os
 import subprocess
@@ -8,6 +9,7 @@ import tempfile
 import time
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import kafka
@@ -19,7 +21,8 @@ from sklearn.metrics import average_precision_score
 from benchmarks.reference import flags, reference
 from tests import rig
 
-BACKLOG, LIVE, RATE = 600_000, 60_000, 2_000
+BACKLOG = int(os.environ.get("BACKLOG", 600_000))
+LIVE = {2_000: 60_000, 10: 300}  # transactions, by how many a second
 
 
 def precision(rows: pd.DataFrame, records: list) -> float:
@@ -47,14 +50,14 @@ def send(cluster: rig.Cluster, sent: list, merged: bool, rate: float | None = No
     import confluent_kafka
 
     producer = confluent_kafka.Producer(
-        {"bootstrap.servers": cluster.address, "linger.ms": 5 if rate else 50}
+        {"bootstrap.servers": cluster.address, "linger.ms": 0 if rate else 50}
     )
     start, count = time.monotonic(), 0
     for topic, key, value in sent:
         producer.produce("merged" if merged else topic, value, key)
         producer.poll(0)
         count += topic == "transactions"
-        if rate and count % 10 == 0:
+        if rate and count % max(1, rate // 400) == 0:
             time.sleep(max(0, start + count / rate - time.monotonic()))
         elif count % 20_000 == 0:
             producer.flush()
@@ -87,50 +90,44 @@ def cpu(process: psutil.Process) -> float:
     return sum(process.cpu_times()[:2])
 
 
-def buckets(service: rig.Serving) -> pd.Series:
-    found = {
-        float(k.split('"')[1]): v
-        for k, v in service.metrics().items()
-        if k.startswith("latency_seconds_bucket")
-    }
-    return pd.Series(found)
-
-
 def serve(name: str, rows: pd.DataFrame, sent: list) -> float:
     """A backlog, then live traffic, then idleness and a restart. Returns transactions per CPU second."""
-    split = [i for i, (topic, _, _) in enumerate(sent) if topic == "transactions"][BACKLOG]
+    positions = [at for at, (topic, _, _) in enumerate(sent) if topic == "transactions"] + [len(sent)]
     quix = name == "quix"
     out = "quix-scores" if quix else "scores"
     with rig.apache_kafka() as cluster, tempfile.TemporaryDirectory() as folder:
         cluster.create(["merged", "transactions", "labels", out])
-        send(cluster, sent[:split], quix)
+        send(cluster, sent[: positions[BACKLOG]], quix)
         with started(name, cluster, folder) as (process, service):
             cluster.wait_for(out, BACKLOG, process)
-            speed, megabytes = BACKLOG / cpu(process), process.memory_info().rss / 2**20
+            speed = BACKLOG / cpu(process)
+            print(
+                f"serve, {name}: {speed:,.0f} transactions a CPU second, {process.memory_info().rss >> 20} MB"
+            )
+            ends = np.cumsum([BACKLOG, *LIVE.values()]).tolist()
+            for rate, (start, end) in zip(LIVE, pairwise(ends), strict=True):
+                time.sleep(2)
+                send(cluster, sent[positions[start] : positions[end]], quix, rate)
+            cluster.wait_for(out, len(rows), process)
             time.sleep(2)
-            before = service and buckets(service)
-            send(cluster, sent[split:], quix, RATE)
-            scores = cluster.read(out, lambda records: len(records) >= len(rows))
-            inputs = cluster.read(
-                "merged" if quix else "transactions", lambda records: len(records) >= len(rows)
-            )
-            inputs = [record for record in inputs if b"TX_AMOUNT" in record.value]
-            waits = [
-                b.timestamp - a.timestamp for a, b in zip(inputs[BACKLOG:], scores[BACKLOG:], strict=True)
-            ]
+            used = cpu(process)
+            time.sleep(10)
+            print(f"  idle: {(cpu(process) - used) / 10:.1%} of a core")
+
+        scores = cluster.read(out, lambda records: len(records) >= len(rows))
+        topic, count = ("merged", len(sent)) if quix else ("transactions", len(rows))
+        inputs = [
+            each
+            for each in cluster.read(topic, lambda read: len(read) >= count)
+            if b"TX_AMOUNT" in each.value
+        ]
+        waits = [score.timestamp - sent.timestamp for sent, score in zip(inputs, scores, strict=True)]
+        for rate, (start, end) in zip(LIVE, pairwise(ends), strict=True):
+            percentiles = np.percentile(waits[start:end], [50, 90, 99, 100])
             print(
-                f"serve, {name}: {speed:,.0f} transactions a CPU second, {megabytes:.0f} MB,"
-                f" average precision {precision(rows, scores):.3f}"
+                f"  at {rate:,} a second, from the producer's send to the score's: p50, 90, 99 and 100 {percentiles} ms"
             )
-            print(
-                f"  live: from the producer's send to the score's, p50 and p99 {np.percentile(waits, [50, 99])} ms"
-            )
-            if service:
-                share = (buckets(service) - before) / (buckets(service) - before).max()
-                print(f"  live: p99 from receipt to send under {share[share >= 0.99].index[0] * 1000:g} ms")
-                used = cpu(process)
-                time.sleep(10)
-                print(f"  idle: {(cpu(process) - used) / 10:.1%} of a core")
+        print(f"  average precision {precision(rows, scores):.3f}")
         if service:
             restart(name, cluster, folder, json.loads(inputs[-1].value))
     return speed
@@ -170,8 +167,9 @@ def replay(path: Path, rows: int) -> None:
 
 
 def main() -> None:
-    rows = pd.read_csv(reference("handbook").path, nrows=BACKLOG + LIVE)
+    rows = pd.read_csv(reference("handbook").path, nrows=BACKLOG + sum(LIVE.values()))
     sent = messages(rows)
+    gc.freeze()  # a collection would hold the paced producer up
     speeds = {
         name: serve(name, rows, sent)
         for name in os.environ.get("ONLY", "quix kafka-python confluent").split()

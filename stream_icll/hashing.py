@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 from hashlib import blake2b
-from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from stream_icll.jit import jit
+from stream_icll.jit import inner, jit
 
 _OWNER = np.uint64(0xFFFF_FFFF_0000_0000)
 
@@ -27,29 +26,50 @@ def hash_values(secret: bytes, column: str, values: Iterable[str]) -> np.ndarray
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-@jit
-def scramble(keys: Any, salt: int) -> Any:
-    """Other hashes for a key or an array of them, by SplitMix64's finaliser."""
-    x = keys + np.uint64(salt) * np.uint64(0x9E3779B97F4A7C15)
+def scramble(keys: np.ndarray, salt: int) -> np.ndarray:
+    """Other hashes for these keys."""
+    scrambled = np.array(keys, np.uint64, order="C")
+    _scramble_all(scrambled.ravel(), salt)
+    return scrambled
+
+
+def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """0 where either is missing."""
+    return _paired(first, second, np.uint64(0))
+
+
+def owned_keys(owners: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Keys of pairs that keep their owners' upper halves, by which all of an owner's can be found."""
+    return _paired(owners, values, _OWNER)
+
+
+def _paired(first: np.ndarray, second: np.ndarray, kept: np.uint64) -> np.ndarray:
+    keys = np.array(first, order="C")
+    _pair_all(keys.ravel(), np.array(second, order="C").ravel(), kept)
+    return keys
+
+
+@inner
+def scramble_one(key: np.uint64, salt: int | np.int64) -> np.uint64:
+    """SplitMix64's finaliser."""
+    x = key + np.uint64(salt) * np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return x ^ (x >> np.uint64(31))
 
 
 @jit
-def pair_keys(first: Any, second: Any) -> Any:
-    """Of two keys, or arrays of them. 0 where either is missing."""
-    return scramble(first + second, 0) * ((first != 0) & (second != 0))
+def _scramble_all(keys: np.ndarray, salt: int) -> None:
+    for i in range(len(keys)):
+        keys[i] = scramble_one(keys[i], salt)
 
 
 @jit
-def owned_keys(owners: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Keys of pairs that keep their owners' upper halves, by which all of an owner's can be found."""
-    keys = np.empty(owners.size, np.uint64)
-    for i, (owner, value) in enumerate(zip(owners.flat, values.flat)):  # noqa: B905 (numba's zip has no `strict`)
-        key = pair_keys(owner, value)
-        keys[i] = (owner & _OWNER) | (key & ~_OWNER) if key else key
-    return keys.reshape(owners.shape)
+def _pair_all(keys: np.ndarray, others: np.ndarray, kept: np.uint64) -> None:
+    """In place. The `kept` bits stay as they are."""
+    for i in range(len(keys)):
+        key = scramble_one(keys[i] + others[i], np.int64(0)) if keys[i] and others[i] else np.uint64(0)
+        keys[i] = (keys[i] & kept) | (key & ~kept) if key else key
 
 
 def is_owned(keys: np.ndarray, owners: np.ndarray) -> np.ndarray:

@@ -4,14 +4,14 @@ import numpy as np
 
 from stream_icll.columns import compact
 from stream_icll.hashing import scramble
-from stream_icll.jit import jit
+from stream_icll.jit import inner, jit
 
 NO_KEY = 0
 NO_ROW = -1
 LAST_SEEN = 0  # the column by which rows are evicted
 
 
-@jit
+@inner
 def _slot_of(slots: np.ndarray, stored: np.ndarray, key: np.uint64) -> np.int64:
     """The slot that holds the key's row, or the free one in which it belongs."""
     mask = len(slots) - 1
@@ -21,7 +21,7 @@ def _slot_of(slots: np.ndarray, stored: np.ndarray, key: np.uint64) -> np.int64:
     return slot
 
 
-@jit
+@inner
 def row_of(index: tuple, key: np.uint64) -> int:
     """For compiled loops, given a table's `index`."""
     slots, stored = index
@@ -30,12 +30,18 @@ def row_of(index: tuple, key: np.uint64) -> int:
 
 @jit
 def _probe(
-    slots: np.ndarray, stored: np.ndarray, size: int, keys: np.ndarray, add: bool
-) -> tuple[np.ndarray, int]:
-    """Each key's row, and the table's size afterwards."""
-    rows = np.full(len(keys), NO_ROW, np.int32)
+    slots: np.ndarray, stored: np.ndarray, size: int, keys: np.ndarray, add: bool, rows: np.ndarray
+) -> int:
+    """Write each key's row. Returns the table's size afterwards."""
+    # Most keys are in their first slot. Looking there takes no branch, so the CPU waits for many reads at once.
+    mask = np.uint64(len(slots) - 1)
+    for i in range(len(keys)):
+        rows[i] = slots[(keys[i] >> np.uint64(1)) & mask]
+    for i in range(len(keys)):
+        rows[i] |= -np.int32(stored[max(rows[i], 0)] != keys[i])
+
     for i, key in enumerate(keys):
-        if key == NO_KEY:
+        if rows[i] != NO_ROW or key == NO_KEY:
             continue
         slot = _slot_of(slots, stored, key)
         if add and slots[slot] == NO_ROW:
@@ -43,20 +49,23 @@ def _probe(
             stored[size] = key
             size += 1
         rows[i] = slots[slot]
-    return rows, size
+    return size
 
 
 @jit
-def _locate(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
-    slots = np.full(4 << int(np.log2(len(among) + 1)), NO_ROW, np.int32)
+def _locate(slots: np.ndarray, keys: np.ndarray, among: np.ndarray, rows: np.ndarray) -> None:
     for row, key in enumerate(among):
         slots[_slot_of(slots, among, key)] = row
-    return np.array([slots[_slot_of(slots, among, key)] for key in keys], np.int64)
+    for i, key in enumerate(keys):
+        rows[i] = slots[_slot_of(slots, among, key)]
 
 
 def locate(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     """Where each key last occurs, or NO_ROW. Keys are any whole numbers: scrambled, consecutive ones do not clump."""
-    return _locate(scramble(keys.astype(np.uint64), 0), scramble(among.astype(np.uint64), 0))
+    rows = np.empty(len(keys), np.int64)
+    slots = np.full(2 << (len(among) + 1).bit_length(), NO_ROW, np.int32)
+    _locate(slots, scramble(keys, 0), scramble(among, 0), rows)
+    return rows
 
 
 class HashTable:
@@ -82,17 +91,23 @@ class HashTable:
         return self._keys[: self.size]
 
     def find(self, keys: np.ndarray) -> np.ndarray:
-        rows, _ = _probe(self._slots, self._keys, self.size, keys.ravel(), False)
-        return rows.reshape(keys.shape)
+        return self._rows_of(keys, add=False)
 
     def add(self, keys: np.ndarray) -> np.ndarray:
         """The row of each key; a new key gets a blank one."""
         if self.size + keys.size > len(self._keys):
             self.fill(self.keys, self.values[: self.size], spare=keys.size)
         before = self.size
-        rows, self.size = _probe(self._slots, self._keys, before, keys.ravel(), True)
-        self.values[before : self.size] = self._blank
-        return rows.reshape(keys.shape)
+        rows = self._rows_of(keys, add=True)
+        if self.size > before:
+            self.values[before : self.size] = self._blank
+        return rows
+
+    def _rows_of(self, keys: np.ndarray, *, add: bool) -> np.ndarray:
+        rows = np.empty(keys.shape, np.int32)
+        if keys.size:
+            self.size = _probe(self._slots, self._keys, self.size, keys.ravel(), add, rows.ravel())
+        return rows
 
     def keep(self, rows: np.ndarray) -> None:
         self._reindex(compact([self._keys, self.values], rows))
@@ -116,4 +131,5 @@ class HashTable:
 
     def _reindex(self, size: int) -> None:
         self._slots[:] = NO_ROW
-        _, self.size = _probe(self._slots, self._keys, 0, self._keys[:size], True)
+        self.size = 0
+        self._rows_of(self._keys[:size], add=True)

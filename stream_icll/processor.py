@@ -133,6 +133,7 @@ class Processor:
                 step.entry.segment_names = self._observer.new_names(step, batch.column)
                 self._observer.show_alerts(step, batch.ids)
                 incidents = self._observer.observe(step.entry)
+                state.stage(step.entry)
 
             # 3. In this worker's turn, and unless it has been fenced, store its offsets and the step.
             if step or state.has_moved(batch.progress):
@@ -141,7 +142,7 @@ class Processor:
                 state.advance(batch.progress)
             if step:
                 self._catch_up()
-                state.write(step.entry, self.detector.model.last_version)
+                state.write(self.detector.model.last_version)
                 if self.lists_reviews and isinstance(state, StateManager):
                     state.transactions.reviews.add(step.entry.transactions, step.new_rows, batch.ids)
 

@@ -350,7 +350,7 @@ def test_a_failed_commit_is_a_503_and_its_retry_counts_once(local, monkeypatch):
         raise StorageError("The disk is full")
 
     with Checkout(local).running() as service:
-        monkeypatch.setattr(Journal, "append", fail_once)
+        monkeypatch.setattr(Journal, "stage", fail_once)
         response = service.call("/v1/transactions", payment("t1"))
         assert (response.status, response.content["error"]) == (
             503,

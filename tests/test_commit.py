@@ -27,7 +27,7 @@ STEPS = {
     "the acknowledgement": (WatchedBroker, "flush", BrokerError("timed out"), 30),
     "advancing the offsets": (Offsets, "advance", Fenced("taken over"), 30),
     "storing the transactions": (SqlTransactionStore, "write", DISK, 30),
-    "appending to the journal": (Journal, "append", DISK, 30),
+    "staging the journal's entry": (Journal, "stage", DISK, 30),
     "the end of the transaction": (StateManager, "write", StorageError("connection lost"), 30),
     "telling the group": (WatchedBroker, "commit", BrokerError("coordinator gone"), 1),
     "writing a checkpoint": (checkpoint_stores.os, "fsync", OSError(errno.ENOSPC, "No space left"), 1),

@@ -40,5 +40,6 @@ def test_a_service_has_nothing_left_to_compile_once_it_reads():
 
 
 def test_it_runs_where_no_cache_can_be_written():
-    code = "from stream_icll.hashing import scramble; scramble(1, 2); assert not scramble.stats.cache_path"
+    code = "from stream_icll import hashing; hashing.scramble([1], 2)"
+    code += "; assert not hashing._scramble_all.stats.cache_path"
     python(code, NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator", NUMBA_CACHE_DIR="/dev/null/cache")

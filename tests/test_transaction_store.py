@@ -53,6 +53,7 @@ class InSql:
             self.store.follow()
             yield self.store
             self.storage.database.take_turn()
+            self.store.stage()
             self.store.write()
 
 

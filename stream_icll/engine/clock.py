@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_icll.durations import DAY, HOUR, MINUTE
-from stream_icll.jit import jit
+from stream_icll.jit import inner, jit
 
 YEAR = 365 * DAY
 FIRST_ROWS = 5  # whose median starts the clock, in case the very first is a stray
@@ -95,6 +95,10 @@ class Clock:
         return before
 
     def advance(self, times: np.ndarray, witness: Witness) -> Readings:
+        if self.now == -inf and len(times):
+            first_times = np.sort(times[:FIRST_ROWS])
+            self.now = float(first_times[(len(first_times) - 1) // 2])
+            self.settled = self.now
         record = np.array([tuple(vars(self).values())], _RECORD)
         readings = Readings(np.empty(len(times)), np.empty(len(times)), np.zeros(len(times), bool))
         _advance(record, times, float(witness.wall_clock), bool(witness.is_sorted), *readings)
@@ -127,10 +131,6 @@ def _advance(
     stray: np.ndarray,
 ) -> None:
     clock = record[0]
-    if clock.now == -inf and len(times):
-        first_times = np.sort(times[:FIRST_ROWS])
-        clock.now = first_times[(len(first_times) - 1) // 2]
-        clock.settled = clock.now
     for i, written in enumerate(times):
         clock.rows += 1
         lead = written + clock.offset - clock.now
@@ -149,27 +149,27 @@ def _advance(
             stray[i] = not is_true
 
 
-@jit
+@inner
 def _tolerance(clock: np.recarray) -> float:
     return max(TOLERANCE, 5 * clock.stride) if clock.stride else LONGEST_STRIDE
 
 
-@jit
+@inner
 def _reach(clock: np.recarray) -> float:
     return min(max(REACH_IN_GAPS * clock.gap, MINUTE), max(DAY, 5 * clock.gap))
 
 
-@jit
+@inner
 def _quorum(clock: np.recarray) -> float:
     return max(min(HOUR / clock.gap, clock.rows / 4, LARGEST_QUORUM), SMALLEST_QUORUM)
 
 
-@jit
+@inner
 def _is_witnessed(clock: np.recarray, written: float, wall_clock: float) -> bool:
     return written > clock.now and abs(written - wall_clock) <= DAY
 
 
-@jit
+@inner
 def _pass_time(clock: np.recarray, time: float) -> None:
     """Follow a row to this time, if that is later."""
     passed = max(0.0, time - clock.now)
@@ -188,14 +188,14 @@ def _pass_time(clock: np.recarray, time: float) -> None:
         clock.vouched = 0.0
 
 
-@jit
+@inner
 def _take_back(clock: np.recarray, time: float) -> None:
     clock.now = max(time, clock.settled)
     clock.vouched = 0.0
     clock.turns += 1
 
 
-@jit
+@inner
 def _vote(clock: np.recarray, written: float, wall_clock: float) -> bool:
     """Count a row for or against the present. Returns whether it outvotes rows that were days ahead."""
     time = written + clock.offset
@@ -241,14 +241,14 @@ def _vote(clock: np.recarray, written: float, wall_clock: float) -> bool:
     return outvotes
 
 
-@jit
+@inner
 def _is_return(clock: np.recarray, written: float) -> bool:
     at_home = written + clock.home_offset
     is_away = clock.offset != clock.home_offset
     return is_away and clock.settled - _tolerance(clock) <= at_home <= clock.now + _tolerance(clock)
 
 
-@jit
+@inner
 def _consider_jump_back(clock: np.recarray, written: float, wall_clock: float) -> None:
     """Old rows are a backfill for as long as the clock agrees with the wall's, or until they are a day's traffic."""
     is_live = abs(clock.now - clock.offset - wall_clock) <= DAY
@@ -257,7 +257,7 @@ def _consider_jump_back(clock: np.recarray, written: float, wall_clock: float) -
         _jump(clock, written, wall_clock)
 
 
-@jit
+@inner
 def _jump(clock: np.recarray, written: float, wall_clock: float) -> None:
     """Go on with rows that are dated like this."""
     lead = written + clock.offset - clock.now

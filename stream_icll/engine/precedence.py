@@ -31,7 +31,9 @@ def apply_in_order(
     What `is_restored` is no label, but the outcome that is left once a file is taken back.
     """
     previous = said.copy()
-    return previous, _apply_in_order(at, _arrays(said), is_restored, _arrays(outcomes), _arrays(previous))
+    changed = np.zeros(len(at), bool)
+    _apply_in_order(at, _arrays(said), is_restored, _arrays(outcomes), _arrays(previous), changed)
+    return previous, changed
 
 
 def _arrays(outcomes: Outcomes) -> tuple[np.ndarray, ...]:
@@ -53,13 +55,17 @@ def prevails(said: int, said_by: int, is_later: bool, status: int, source: int) 
 
 @jit
 def _apply_in_order(
-    at: np.ndarray, labels: tuple, is_restored: np.ndarray, outcomes: tuple, previous: tuple
-) -> np.ndarray:
+    at: np.ndarray,
+    labels: tuple,
+    is_restored: np.ndarray,
+    outcomes: tuple,
+    previous: tuple,
+    changed: np.ndarray,
+) -> None:
     """Silence only ever settles a waiting transaction."""
     said, said_at, said_by, _ = labels
     status, label_time, source, is_quiet = outcomes
     previous_status, previous_time, previous_source, was_quiet = previous
-    changed = np.zeros(len(at), np.bool_)
     for i, row in enumerate(at):
         previous_status[i] = status[row]
         previous_time[i] = label_time[row]
@@ -84,4 +90,3 @@ def _apply_in_order(
             source[row] = said_by[i]
         if changed[i]:
             status[row] = becomes
-    return changed

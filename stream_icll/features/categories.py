@@ -9,7 +9,7 @@ from stream_icll.columns import Columns, column
 from stream_icll.durations import DAY
 from stream_icll.features.counters import KeyedCounters
 from stream_icll.hashtable import NO_KEY, NO_ROW, row_of
-from stream_icll.jit import jit
+from stream_icll.jit import inner, jit
 
 ASPECTS = ("share", "fraud_rate")  # the features of a category
 DECAY_TIME = 180 * DAY  # long, since a rare category needs months to show a fraud rate
@@ -32,7 +32,7 @@ class CategoryLabels(Columns):
     keys: np.ndarray = column(np.uint64, matrix=True)
 
 
-@jit
+@inner
 def _count(memory: np.ndarray, row: int, time: float) -> float:
     """Add one transaction, and return how many came before."""
     if time > memory[row, LAST_SEEN]:
@@ -44,14 +44,14 @@ def _count(memory: np.ndarray, row: int, time: float) -> float:
     return memory[row, COUNT] - 1
 
 
-@jit
+@inner
 def _count_fraud(memory: np.ndarray, row: int, time: float, change: int) -> None:
     """It weighs what its transaction does by now, so that taking it back leaves nothing."""
     weight = exp(min(0.0, time - memory[row, LAST_SEEN]) / DECAY_TIME)
     memory[row, FRAUDS] = max(0.0, memory[row, FRAUDS] + change * weight)
 
 
-@jit
+@inner
 def _encode(count: float, frauds: float, traffic: float, all_frauds: float) -> tuple[float, float]:
     """A category's log share of traffic, and its fraud rate, drawn towards the stream's."""
     share = max(log(count / (traffic + 1) + 1e-30), NEVER_SEEN)

@@ -10,7 +10,7 @@ from stream_icll.durations import DAY, HOUR
 from stream_icll.features.counters import KeyedCounters
 from stream_icll.features.labelled import HALF_YEAR, LARGEST_RATIO, MONTH, WEEK, FraudLog, learn
 from stream_icll.hashtable import NO_ROW
-from stream_icll.jit import jit
+from stream_icll.jit import inner, jit
 
 SPIKE = 3.5  # standard deviations over the usual amount, which ordinary spending seldom reaches
 SPIKE_SERIES_GAP = 10 * DAY  # after so long without one, a spike begins a new series
@@ -97,7 +97,7 @@ class EntityLabels(Columns):
 # In the functions that follow, `past` is what is remembered of an entity, and `out` is its features for one row.
 
 
-@jit
+@inner
 def _pass_time(past: np.recarray, out: np.recarray, time: float) -> None:
     idle = max(0.0, time - past.last_seen)
     past.last_seen = max(past.last_seen, time)
@@ -131,7 +131,7 @@ def _pass_time(past: np.recarray, out: np.recarray, time: float) -> None:
     out.surge = past.count_day / past.count_month
 
 
-@jit
+@inner
 def _spend(past: np.recarray, out: np.recarray, time: float, amount: float) -> None:
     out.peak = past.peak
     out.spikes = past.spikes
@@ -166,7 +166,7 @@ def _spend(past: np.recarray, out: np.recarray, time: float, amount: float) -> N
     past.variance = (1 - share) * (past.variance + share * step * step)
 
 
-@jit
+@inner
 def _recall_labels(past: np.recarray, out: np.recarray, time: float, amount: float) -> None:
     out.fraud_rate_day = past.frauds_day / (past.labels_week + 0.1)
     out.fraud_rate_week = past.frauds_week / (past.labels_week + 0.1)
@@ -192,7 +192,7 @@ def _recall_labels(past: np.recarray, out: np.recarray, time: float, amount: flo
     out.suspicion = odds / (1 + odds)
 
 
-@jit
+@inner
 def _share_suspicion(past: np.recarray, out: np.recarray, of_all_entities: float) -> None:
     """Remember how like its own frauds this row is, and how like those of the row's other entities."""
     out.suspects_hour = past.suspects_hour
@@ -205,7 +205,7 @@ def _share_suspicion(past: np.recarray, out: np.recarray, of_all_entities: float
     past.exposure_month += of_all_entities - out.suspicion
 
 
-@jit
+@inner
 def _mirror(past: np.recarray, out: np.ndarray, time: float) -> None:
     if past.count_long:  # else it is only later in this batch
         out[0] = max(0.0, time - past.last_seen)

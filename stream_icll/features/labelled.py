@@ -9,7 +9,7 @@ from math import exp, isnan, log1p
 import numpy as np
 
 from stream_icll.durations import DAY
-from stream_icll.jit import jit
+from stream_icll.jit import inner
 from stream_icll.schema.encoder import LARGEST
 from stream_icll.serialization import StateDict
 
@@ -69,7 +69,7 @@ class FraudLog:
             self.records[name] = values
 
 
-@jit
+@inner
 def learn(past: np.recarray, entity: np.uint64, label: tuple, log: tuple, logged: int) -> int:
     """Apply a change of status: first what it takes back, then what it adds. Returns the log's new size."""
     time, fraud, clean, amount, deviation = label
@@ -93,7 +93,7 @@ def learn(past: np.recarray, entity: np.uint64, label: tuple, log: tuple, logged
     return logged
 
 
-@jit
+@inner
 def _count_label(past: np.recarray, time: float, fraud: int, clean: int) -> None:
     if time > past.last_label:
         passed = time - past.last_label
@@ -111,7 +111,7 @@ def _count_label(past: np.recarray, time: float, fraud: int, clean: int) -> None
         past.frauds_long = max(0.0, past.frauds_long + fraud * exp(-age / HALF_YEAR))
 
 
-@jit
+@inner
 def _with_weight(mean: float, value: float, weight: float, total: float) -> float:
     """A mean to which a value has brought this weight, of this total. A negative one takes the value out."""
     if total <= NEGLIGIBLE * abs(weight):
@@ -119,7 +119,7 @@ def _with_weight(mean: float, value: float, weight: float, total: float) -> floa
     return mean + min(weight / total, 1.0) * (value - mean)
 
 
-@jit
+@inner
 def _average_fraud(past: np.recarray, time: float, fraud: int, amount: float, deviation: float) -> None:
     """Each weighs what it does in the count that it has just been added to, or taken from."""
     weight = fraud * exp(-max(0.0, past.last_seen - time) / MONTH)
@@ -130,7 +130,7 @@ def _average_fraud(past: np.recarray, time: float, fraud: int, amount: float, de
     past.fraud_deviation = min(max(deviation, 0.0), LARGEST_DEVIATION)
 
 
-@jit
+@inner
 def _average_clean(past: np.recarray, clean: int, amount: float) -> None:
     past.cleans = max(0.0, past.cleans + clean)
     amount = min(amount, LARGEST_RATIO * past.usual)
@@ -139,7 +139,7 @@ def _average_clean(past: np.recarray, clean: int, amount: float) -> None:
     )
 
 
-@jit
+@inner
 def _follow_fraud(past: np.recarray, time: float) -> None:
     """Chargebacks overtake one another and the clean rows, so runs go by the transactions' own times."""
     if time >= past.last_clean and (past.clean_run > 0 or past.fraud_run == 0):
@@ -153,7 +153,7 @@ def _follow_fraud(past: np.recarray, time: float) -> None:
     past.last_fraud = max(past.last_fraud, time)
 
 
-@jit
+@inner
 def _follow_cleans(past: np.recarray, time: float, count: float) -> None:
     """So many clean rows, the latest of them at this time; or so many fewer."""
     past.clean_labels += count
@@ -169,7 +169,7 @@ def _follow_cleans(past: np.recarray, time: float, count: float) -> None:
             past.run_start = past.last_fraud
 
 
-@jit
+@inner
 def _copy_run(source: np.recarray, target: np.recarray) -> None:
     target.last_fraud = source.last_fraud
     target.fraud_run = source.fraud_run
@@ -180,7 +180,7 @@ def _copy_run(source: np.recarray, target: np.recarray) -> None:
     target.clean_labels = source.clean_labels
 
 
-@jit
+@inner
 def _take_back_fraud(
     past: np.recarray, entity: np.uint64, time: float, entities: np.ndarray, records: np.ndarray
 ) -> None:

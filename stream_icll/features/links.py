@@ -9,7 +9,7 @@ from stream_icll.features.counters import KeyedCounters
 from stream_icll.features.labelled import HALF_YEAR, MONTH
 from stream_icll.hashing import owned_keys
 from stream_icll.hashtable import NO_ROW
-from stream_icll.jit import jit
+from stream_icll.jit import inner, jit
 from stream_icll.serialization import StateDict
 
 # Each feature, as an analyst would say it of an entity and its counterpart.
@@ -19,6 +19,7 @@ FEATURES = {
     "share": "had this {other} in {value:share} of its earlier payments",
 }
 
+_MONTHS_IN_HALF_YEAR = round(HALF_YEAR / MONTH)
 _MEETING = {"last_seen": -inf, "count": 0.0}  # of an entity and one value
 _VARIETY = {
     "last_seen": -inf,
@@ -28,19 +29,27 @@ _VARIETY = {
 }  # and one kind of values
 
 
-@jit
+@inner
+def _decays(seconds: float) -> tuple[float, float, float]:
+    """At the scales of half a year, a month and a day. The second is a power of the first, which is quicker."""
+    long = exp(-seconds / HALF_YEAR)
+    return long, long**_MONTHS_IN_HALF_YEAR, exp(-seconds / DAY)
+
+
+@inner
 def _meet(meeting: np.recarray, variety: np.recarray, time: float, out: np.ndarray) -> None:
     """Each value counts as distinct by how lately it was met, so meeting it again adds what had decayed."""
     idle = max(0.0, time - variety.last_seen)
     variety.last_seen = max(variety.last_seen, time)
-    variety.count *= exp(-idle / HALF_YEAR)
-    variety.distinct_day = variety.distinct_day * exp(-idle / DAY) + 1
-    variety.distinct_month = variety.distinct_month * exp(-idle / MONTH) + 1
+    long, month, day = _decays(idle)
+    variety.count *= long
+    variety.distinct_day = variety.distinct_day * day + 1
+    variety.distinct_month = variety.distinct_month * month + 1
     if meeting.count:
-        apart = max(0.0, time - meeting.last_seen)
-        meeting.count *= exp(-apart / HALF_YEAR)
-        variety.distinct_day = max(1.0, variety.distinct_day - exp(-apart / DAY))
-        variety.distinct_month = max(1.0, variety.distinct_month - exp(-apart / MONTH))
+        long, month, day = _decays(max(0.0, time - meeting.last_seen))
+        meeting.count *= long
+        variety.distinct_day = max(1.0, variety.distinct_day - day)
+        variety.distinct_month = max(1.0, variety.distinct_month - month)
     meeting.last_seen = max(meeting.last_seen, time)
 
     out[0] = variety.distinct_day

@@ -10,7 +10,7 @@ from stream_icll.features.histories import EntityLabels
 from stream_icll.features.labelled import HALF_YEAR, LARGEST_RATIO
 from stream_icll.hashing import pair_keys
 from stream_icll.hashtable import NO_ROW
-from stream_icll.jit import jit
+from stream_icll.jit import inner, jit
 
 # Each feature, as an analyst would say it of the pairing.
 FEATURES = {
@@ -33,7 +33,7 @@ _BLANK = {
 }
 
 
-@jit
+@inner
 def _meet(past: np.recarray, out: np.recarray, time: float, amount: float) -> None:
     idle = max(0.0, time - past.last_seen)
     past.last_seen = max(past.last_seen, time)

@@ -40,8 +40,8 @@ class Adapter:
 
     def __init__(self) -> None:
         self._regression = linear_model.LogisticRegression(optim.SGD(1.0), intercept_lr=0)
-        # A tree for each feature, whose leaves are its ranges. It has the weights, for scoring a batch at once.
-        self.trees = Trees.empty()
+        self._ranges = Trees.empty()  # a tree for each feature, whose leaves are its ranges
+        self.trees = Trees.empty()  # those that have any weight, with it, for scoring a batch at once
         self._scales = np.empty((0, LEAVES))  # each range's value as an input; 0 unless it is a tail
         self._weights = np.empty((0, LEAVES))
         # River's weights cannot be set, so what fading or a restart does to them is kept beside them.
@@ -68,7 +68,7 @@ class Adapter:
 
     def learn(self, rows: Rows, margin: np.ndarray, rng: np.random.Generator) -> None:
         """`margin` is the learner's."""
-        inputs = _inputs(self.trees, rows.features)
+        inputs = _inputs(self._ranges, rows.features)
         scales = self._scales.take(inputs)
         reach = (scales**2).sum(axis=1)  # how far a unit step moves the row's log-odds
         p = expit(margin + self._weights.take(inputs).sum(axis=1))
@@ -98,17 +98,18 @@ class Adapter:
         return coefficients * self._scales
 
     def _arrange(self, trees: Trees, scales: np.ndarray, weights: np.ndarray) -> None:
-        self.trees = trees
+        self._ranges = trees
         self._scales = scales
         self._offsets = weights - self._learned()
         self._publish(weights)
 
     def _publish(self, weights: np.ndarray) -> None:
         self._weights = weights
-        self.trees.value = np.sign(weights) * (np.abs(weights) - DEAD_BAND).clip(0)
+        value = np.sign(weights) * (np.abs(weights) - DEAD_BAND).clip(0)
+        self.trees = Trees.of(self._ranges, value=value)[value.any(axis=1)]
 
     def state(self) -> StateDict:
-        trees = self.trees
+        trees = self._ranges
         return {
             "feature": trees.feature,
             "threshold": trees.threshold,
@@ -130,5 +131,6 @@ def _inputs(trees: Trees, features: np.ndarray) -> np.ndarray:
 
 def _totals(trees: Trees, features: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """By feature and range."""
-    totals = [np.bincount(leaves, weight, LEAVES) for leaves in trees.leaves(features).T]
-    return np.array(totals).reshape(-1, LEAVES)
+    inputs = _inputs(trees, features).T
+    totals = np.bincount(inputs.ravel(), np.tile(weight, len(trees)), len(trees) * LEAVES)
+    return totals.reshape(-1, LEAVES)

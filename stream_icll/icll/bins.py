@@ -8,6 +8,7 @@ from stream_icll.jit import jit
 BINS = 64  # fits in a byte, and keeps small the histograms that every split has to scan
 SAMPLE_PER_CLASS = 1_000  # about 30 rows to a bin in all, and quick to sort
 MIN_FILL = 0.9  # of an even share; bins end only between distinct values, so they tend to run over
+_SEARCH_STEPS = BINS.bit_length() - 1
 _TAIL_QUANTILES = ndtr(np.linspace(-3.7, 3.7, BINS - 2))
 
 
@@ -18,7 +19,10 @@ def find_edges(features: np.ndarray, rare: np.ndarray, rng: np.random.Generator)
     """
     classes = (np.flatnonzero(rare), np.flatnonzero(~rare))
     sample = np.concatenate([rng.choice(members, SAMPLE_PER_CLASS) for members in classes if len(members)])
-    return _quantile_edges(np.sort(features[sample].T))
+    ordered = np.sort(np.ascontiguousarray(features[sample].T))
+    edges = np.full((len(ordered), BINS), np.inf, np.float32)
+    _fill_edges(ordered, np.count_nonzero(~np.isnan(ordered), axis=1), edges)
+    return edges
 
 
 def find_tail_edges(features: np.ndarray) -> np.ndarray:
@@ -31,19 +35,18 @@ def find_tail_edges(features: np.ndarray) -> np.ndarray:
 
 def quantiles(features: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """By feature and share: a value that occurs, or infinity if all are missing."""
-    ordered = np.sort(features.T)
+    ordered = np.sort(np.ascontiguousarray(features.T))
     present = np.count_nonzero(~np.isnan(ordered), axis=1)[:, None]
     values = np.take_along_axis(ordered, (shares * present).astype(np.intp), axis=1)
     return np.ascontiguousarray(np.where(np.isnan(values), np.float32(np.inf), values))
 
 
 @jit
-def _quantile_edges(sorted_columns: np.ndarray) -> np.ndarray:
-    edges = np.full((len(sorted_columns), BINS), np.inf, np.float32)
+def _fill_edges(sorted_columns: np.ndarray, present_counts: np.ndarray, edges: np.ndarray) -> None:
     for column, values in enumerate(sorted_columns):
         edges[column, 0] = -np.inf
         edge_count = 1
-        present = np.sum(~np.isnan(values))  # missing values sort last
+        present = present_counts[column]  # missing values sort last
         bin_start = 0
         for i in range(1, present):
             # After a value that fills several bins, the remaining ones are spread over what is left.
@@ -55,18 +58,23 @@ def _quantile_edges(sorted_columns: np.ndarray) -> np.ndarray:
                     edges[column, edge_count] = middle if middle < values[i] else values[i - 1]
                 edge_count += 1
                 bin_start = i
-    return edges
 
 
-@jit
 def to_bins(features: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """How many of its feature's edges each value exceeds."""
     bins = np.empty((len(features), len(edges)), np.uint8)
+    _search(features, edges, bins)
+    return bins
+
+
+@jit
+def _search(features: np.ndarray, edges: np.ndarray, bins: np.ndarray) -> None:
+    """A binary search without branches, so that the CPU works on many values at once."""
     for i in range(len(features)):
         for column in range(len(edges)):
             value = features[i, column]
-            exceeded = np.int32(0)
-            for edge in range(BINS):  # this vectorises, and so beats a binary search
-                exceeded = np.int32(exceeded + (value > edges[column, edge]))
+            exceeded = np.uint64(0)
+            for halvings in range(1, _SEARCH_STEPS + 1):
+                step = np.uint64(BINS >> halvings)
+                exceeded += step * np.uint64(value > edges[column, exceeded + step - np.uint64(1)])
             bins[i, column] = exceeded
-    return bins

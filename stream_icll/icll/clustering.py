@@ -47,8 +47,10 @@ class Clusters:
         if not self.mixed.any():
             return np.zeros(len(points), bool)
         centroids = self.centroids.astype(np.result_type(points, np.float32))
-        to_mixed = _least_distance(points, centroids[self.mixed])
-        to_pure = _least_distance(points, centroids[~self.mixed])
+        to_mixed, to_pure = np.full((2, len(points)), np.inf, centroids.dtype)
+        by_column = np.ascontiguousarray(points.T)
+        _lower_to_nearest(by_column, centroids[self.mixed], to_mixed)
+        _lower_to_nearest(by_column, centroids[~self.mixed], to_pure)
         return to_mixed <= to_pure
 
     def state(self) -> StateDict:
@@ -60,18 +62,18 @@ class Clusters:
 
 
 @jit
-def _least_distance(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:
-    """Each row's squared distance to its nearest centroid. The inner loops run along rows, to vectorise."""
-    least = np.full(len(points), np.inf, centroids.dtype)
-    for start in range(0, len(points), BLOCK_ROWS):
-        by_column = np.ascontiguousarray(points[start : start + BLOCK_ROWS].T)
+def _lower_to_nearest(by_column: np.ndarray, centroids: np.ndarray, least: np.ndarray) -> None:
+    """Lower `least` to each row's squared distance from its nearest centroid. Inner loops run along the rows."""
+    distance = np.empty(BLOCK_ROWS, least.dtype)
+    for start in range(0, len(least), BLOCK_ROWS):
         best = least[start : start + BLOCK_ROWS]
-        distance = np.empty_like(best)
         for centroid in centroids:
-            distance[:] = 0
-            for column, centre in enumerate(centroid):
+            for i in range(len(best)):
+                distance[i] = 0
+            for column in range(len(centroid)):
+                values = by_column[column, start:]
+                centre = centroid[column]
                 for i in range(len(best)):
-                    distance[i] += (by_column[column, i] - centre) ** 2
+                    distance[i] += (values[i] - centre) * (values[i] - centre)
             for i in range(len(best)):
                 best[i] = min(best[i], distance[i])
-    return least

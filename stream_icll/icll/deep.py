@@ -62,10 +62,11 @@ class DeepTrees:
 
     def margin(self, features: np.ndarray) -> np.ndarray:
         nodes = self.nodes
-        sums = _sums(
-            features, self.roots, nodes.feature, nodes.threshold, nodes.lower, nodes.upper, nodes.value
+        sums = np.full(len(features), self.intercept)
+        _add_leaves(
+            features, self.roots, nodes.feature, nodes.threshold, nodes.lower, nodes.upper, nodes.value, sums
         )
-        return sums + self.intercept
+        return sums
 
     def grown(self, rows: Rows, edges: np.ndarray, rng: np.random.Generator) -> "DeepTrees":
         import lightgbm
@@ -124,7 +125,7 @@ def _as_nodes(root: StateDict, edges: np.ndarray) -> Nodes:
 
 
 @jit
-def _sums(
+def _add_leaves(
     features: np.ndarray,
     roots: np.ndarray,
     feature: np.ndarray,
@@ -132,12 +133,12 @@ def _sums(
     lower: np.ndarray,
     upper: np.ndarray,
     value: np.ndarray,
-) -> np.ndarray:
-    sums = np.zeros(len(features))
+    sums: np.ndarray,
+) -> None:
     for root in roots:
         for i in range(len(features)):
-            at = root
+            at = np.uint32(root)
             while feature[at] != LEAF:
-                at += upper[at] if features[i, feature[at]] > threshold[at] else lower[at]
+                is_above = features[i, np.uint32(feature[at])] > threshold[at]
+                at = np.uint32(at + (upper[at] if is_above else lower[at]))
             sums[i] += value[at]
-    return sums

@@ -45,10 +45,7 @@ class Layer:
         """By row: the margin with each feature in turn set to its typical value, and last the margin as it is."""
         shifts = self._learner.shifts(features, typical) + self._adapter.trees.shifts(features, typical)
         no_shift = np.zeros(len(shifts))
-        # In one layout for any number of rows, so that what takes it is compiled once.
-        return np.ascontiguousarray(
-            self.margin(features, amount)[:, None] + np.column_stack([shifts, no_shift])
-        )
+        return self.margin(features, amount)[:, None] + np.column_stack([shifts, no_shift])
 
     def clone(self) -> "Layer":
         """A layer that can be fitted while this one stays in use."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, replace
-from math import isnan, log
+from math import exp, isnan, log
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,7 @@ class Layers:
         second: Any
         if self.first is None:
             second = self.second.margin(features, amount)
-            return Odds(*_multiply(second + np.inf, second))
+            return _product(second + np.inf, second)
         first = self.first.margin(features, amount)
         unsure = self._is_unsure(first)
         if features.ndim == 1:
@@ -79,15 +79,14 @@ class Layers:
             second = np.full(len(first), self.easy_margin)
             if unsure.any():
                 second[unsure] = self.second.margin(features[unsure], amount[unsure])
-        margin, layer1, layer2 = _multiply(first, second)
-        return Odds(margin, layer1, layer2)
+        return _product(first, second)
 
     def contributions(self, features: np.ndarray, amount: np.ndarray) -> np.ndarray:
         """By row and feature: how far the log-odds would fall if that feature alone were typical."""
         features = np.ascontiguousarray(features[:, : len(self.typical)])
         second = self.second.ablated_margins(features, amount, self.typical)
         first = self.first.ablated_margins(features, amount, self.typical) if self.first else second + np.inf
-        margins, _, _ = _multiply(first, np.where(self._is_unsure(first), second, self.easy_margin))
+        margins = _product(first, np.where(self._is_unsure(first), second, self.easy_margin)).margin
         return margins[:, -1:] - margins[:, :-1]
 
     def clone(self) -> "Layers":
@@ -214,14 +213,28 @@ def _layer1_rows(rows: Rows, borderline: np.ndarray, rng: np.random.Generator) -
     return Rows.of(rows, target=borderline, weight=rows.weight / inclusion_probability)[included]
 
 
-@jit
-def _multiply(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From two margins: the log-odds of the product of their probabilities, and each probability.
+def _product(first: np.ndarray, second: np.ndarray) -> Odds:
+    """Of the probabilities that have these margins.
 
     A margin of infinity is a probability of 1, and so stands in for an absent layer.
     """
-    against_first = np.exp(-first)
-    against_second = np.exp(-second)
+    if isinstance(first, float):
+        return Odds(*_multiply(first, second))
+    products = np.empty((3, first.size))
+    _multiply_all(first.ravel(), second.ravel(), products)
+    return Odds(*products.reshape(3, *first.shape))
+
+
+@jit
+def _multiply(first: Any, second: Any) -> tuple[Any, Any, Any]:
+    against_first = exp(-first)
+    against_second = exp(-second)
     against_both = against_first + against_second + against_first * against_second
-    margin = -np.log(np.minimum(against_both + 1e-13, 1e13))  # finite, however sure the layers are
+    margin = -log(min(against_both + 1e-13, 1e13))  # finite, however sure the layers are
     return margin, 1 / (1 + against_first), 1 / (1 + against_second)
+
+
+@jit
+def _multiply_all(first: np.ndarray, second: np.ndarray, products: np.ndarray) -> None:
+    for i in range(len(first)):
+        products[0, i], products[1, i], products[2, i] = _multiply(first[i], second[i])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from math import exp
 
 import numpy as np
 
@@ -67,7 +68,9 @@ class LeafLearner:
         """Take one step per example on the newest generation's leaves."""
         newest = self.trees[-TREES_PER_GENERATION:]  # a view, which writes through to the trees
         leaves = np.ascontiguousarray(newest.leaves(rows.features))
-        _update_leaves(leaves, newest.value, newest.hessian, margin, rows.target, rows.weight, self.loss)
+        moved = np.zeros_like(newest.value)
+        _step_leaves(leaves, moved, newest.hessian, margin, rows.target, rows.weight, self.loss)
+        newest.value += moved
 
     def state(self) -> StateDict:
         return {"trees": self.trees.state(), "intercept": self.intercept}
@@ -78,9 +81,9 @@ class LeafLearner:
 
 
 @jit
-def _update_leaves(
+def _step_leaves(
     leaves: np.ndarray,
-    value: np.ndarray,
+    moved: np.ndarray,
     hessian: np.ndarray,
     margin: np.ndarray,
     target: np.ndarray,
@@ -89,18 +92,16 @@ def _update_leaves(
 ) -> None:
     """Newton's steps, so that a leaf which has seen little moves a lot. `margin` is from before any of them."""
     rare_weight, common_weight, gamma = loss
-    moved = np.zeros_like(value)
     for i, row_leaves in enumerate(leaves):
         now = margin[i]
         for tree, leaf in enumerate(row_leaves):
             now += moved[tree, leaf]
-        odds = np.exp(min(now, MAX_MARGIN))
+        odds = exp(min(now, MAX_MARGIN))
         gradient, row_hessian = row_derivatives(rare_weight, common_weight, gamma, target[i], odds)
         step = ONLINE_RATE * min(max(weight[i] * gradient, -MAX_GRADIENT), MAX_GRADIENT)
         for tree, leaf in enumerate(row_leaves):
             hessian[tree, leaf] += weight[i] * row_hessian
             moved[tree, leaf] -= step / hessian[tree, leaf]
-    value += moved
 
 
 def _draw_columns(candidates: np.ndarray, tree_count: int, rng: np.random.Generator) -> np.ndarray:

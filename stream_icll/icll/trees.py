@@ -10,12 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from stream_icll.columns import Columns
-from stream_icll.jit import jit
+from stream_icll.jit import inner, jit
 from stream_icll.serialization import StateDict
 
 DEPTH = 6  # a leaf's number must fit in a byte, and each further level halves the rows that a leaf has
 LEAVES = 1 << DEPTH
 BLOCK_ROWS = 256  # scored together: few enough to stay in the CPU's cache while every tree passes
+FEW_ROWS = 8  # are quicker one by one
 
 
 @dataclass
@@ -38,18 +39,23 @@ class Trees(Columns):
 
     def leaves(self, features: np.ndarray) -> np.ndarray:
         """By row and tree: the leaf that the row falls in."""
-        return _leaves(features, self.feature, self.threshold).T
+        leaves = np.empty((len(self), len(features)), np.uint8)
+        _leaves(np.ascontiguousarray(features), self.feature, self.threshold, leaves)
+        return leaves.T
 
     def margin(self, features: np.ndarray) -> np.ndarray:
         """Of each row of a matrix, or of one row as a float."""
-        if features.ndim == 2:
-            return _margin(features, self.feature, self.threshold, self.value)
-        return _row_margin(features, self.feature, self.threshold, self.value)
+        if features.ndim == 1:
+            return _row_margin(features, self.feature, self.threshold, self.value)
+        margin = np.zeros(len(features))
+        _add_margins(features, self.feature, self.threshold, self.value, margin)
+        return margin
 
     def shifts(self, features: np.ndarray, other: np.ndarray) -> np.ndarray:
         """By row and feature: how the margin would move if that feature alone had the `other` row's value."""
-        leaves = _leaves(np.vstack([features, other]), self.feature, self.threshold)
-        return _shifts(leaves, self.feature, self.value, len(other))
+        shifts = np.zeros((len(other), len(features)))
+        _add_shifts(self.leaves(np.vstack([features, other])).T, self.feature, self.value, shifts)
+        return shifts.T
 
     def state(self) -> StateDict:
         """Copies, because learning goes on to change the leaves in place."""
@@ -70,38 +76,56 @@ class Trees(Columns):
         )
 
 
+@inner
+def _by_column(rows: np.ndarray) -> np.ndarray:
+    columns = np.empty((rows.shape[1], len(rows)), rows.dtype)
+    for column in range(len(columns)):
+        for i in range(len(rows)):
+            columns[column, i] = rows[i, column]
+    return columns
+
+
+@inner
+def descend(by_column: np.ndarray, feature: np.ndarray, threshold: np.ndarray, leaves: np.ndarray) -> None:
+    """Write each row's leaf in one tree. The inner loop runs along the rows, to vectorise."""
+    for i in range(len(leaves)):
+        leaves[i] = 0
+    for depth in range(DEPTH):
+        column = by_column[feature[depth]]
+        limit = threshold[depth]
+        bit = np.uint8(1 << depth)
+        for i in range(len(leaves)):
+            leaves[i] |= bit if column[i] > limit else np.uint8(0)
+
+
 @jit
-def _leaves(features: np.ndarray, feature: np.ndarray, threshold: np.ndarray) -> np.ndarray:
-    """By tree and row. The inner loop runs along rows, to vectorise."""
-    by_column = np.ascontiguousarray(features.T)
-    leaves = np.zeros((len(feature), len(features)), np.uint8)
+def _leaves(features: np.ndarray, feature: np.ndarray, threshold: np.ndarray, leaves: np.ndarray) -> None:
+    """By tree and row."""
+    by_column = _by_column(features)
     for tree in range(len(feature)):
-        for depth in range(DEPTH):
-            column = feature[tree, depth]
-            limit = threshold[tree, depth]
-            bit = np.uint8(1 << depth)
-            for i in range(len(features)):
-                leaves[tree, i] |= bit if by_column[column, i] > limit else np.uint8(0)
-    return leaves
+        descend(by_column, feature[tree], threshold[tree], leaves[tree])
 
 
 @jit
-def _margin(
-    features: np.ndarray, feature: np.ndarray, threshold: np.ndarray, value: np.ndarray
-) -> np.ndarray:
-    margin = np.zeros(len(features))
+def _add_margins(
+    features: np.ndarray, feature: np.ndarray, threshold: np.ndarray, value: np.ndarray, margin: np.ndarray
+) -> None:
+    if len(features) < FEW_ROWS or not len(feature):
+        for i in range(len(features)):
+            margin[i] += _row_margin(features[i], feature, threshold, value)
+        return
     for start in range(0, len(features), BLOCK_ROWS):
-        leaves = _leaves(features[start : start + BLOCK_ROWS], feature, threshold)
+        by_column = _by_column(features[start : start + BLOCK_ROWS])
         block = margin[start : start + BLOCK_ROWS]
+        leaves = np.empty(len(block), np.uint8)
         for tree in range(len(feature)):
+            descend(by_column, feature[tree], threshold[tree], leaves)
             for i in range(len(block)):
-                block[i] += value[tree, leaves[tree, i]]
-    return margin
+                block[i] += value[tree, leaves[i]]
 
 
 @jit
 def _row_margin(row: np.ndarray, feature: np.ndarray, threshold: np.ndarray, value: np.ndarray) -> Any:
-    """Indices are cast to unsigned, which spares numba's check for negative ones."""
     margin = 0.0
     for tree in range(len(feature)):
         leaf = 0
@@ -112,9 +136,8 @@ def _row_margin(row: np.ndarray, feature: np.ndarray, threshold: np.ndarray, val
 
 
 @jit
-def _shifts(leaves: np.ndarray, feature: np.ndarray, value: np.ndarray, width: int) -> np.ndarray:
+def _add_shifts(leaves: np.ndarray, feature: np.ndarray, value: np.ndarray, shifts: np.ndarray) -> None:
     """`leaves` is by tree and row, with the other row last. Taking its value of a feature is taking those bits."""
-    shifts = np.zeros((width, leaves.shape[1] - 1))
     for tree in range(len(feature)):
         for depth in range(DEPTH):
             mask = 0  # the depths that ask about this feature, as bits
@@ -127,4 +150,3 @@ def _shifts(leaves: np.ndarray, feature: np.ndarray, value: np.ndarray, width: i
                 for i in range(len(shift)):
                     leaf = leaves[tree, i]
                     shift[i] += values[np.uint8(leaf & ~mask | other_bits)] - values[leaf]
-    return shifts.T

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_icll.jit import jit
+from stream_icll.jit import inner, jit
 
 MAX_MARGIN = 30.0  # about 1e13 to 1: certain for any purpose, and yet 1 - p does not round to 0
 
@@ -73,7 +73,7 @@ def fill_derivatives(
             gradient[i], hessian[i] = row_derivatives(rare_weight, common_weight, gamma, target[i], odds[i])
 
 
-@jit
+@inner
 def row_derivatives(
     rare_weight: float, common_weight: float, gamma: float, target: bool, odds: float
 ) -> tuple[float, float]:

@@ -218,6 +218,7 @@ class PythonSource(ConsumerRebalanceListener):
         self._out_of_range: set[Partition] = set()
         self._ends: dict[Partition, int] = {}
         self._watch_fetches()
+        self._hurry_partial_fetches()
         consumer.subscribe(list(topics), listener=self)
         with _explained("Kafka does not answer"):
             consumer.topics()  # a leader that learns of the topics only after assigning them has to join twice
@@ -235,6 +236,23 @@ class PythonSource(ConsumerRebalanceListener):
             return parse(fetch)
 
         fetcher._parse_fetched_data = parse_and_note
+
+    def _hurry_partial_fetches(self) -> None:
+        """The client leaves a partition out of a fetch while it holds records of it.
+
+        The broker would let such a fetch wait for the others, and that partition's next records would wait with it.
+        """
+        fetcher = self._consumer._fetcher
+        create = fetcher._create_fetch_requests
+
+        def create_and_hurry() -> Any:
+            requests = create()
+            if fetcher._completed_fetches or fetcher._next_partition_records:
+                for request, _ in requests.values():
+                    request.max_wait_ms = 0
+            return requests
+
+        fetcher._create_fetch_requests = create_and_hurry
 
     # These two run on the client's I/O thread, where nearly nothing may be called.
     def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:

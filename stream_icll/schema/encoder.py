@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_icll.durations import DAY
-from stream_icll.hashing import hash_ids, hash_values, owned_keys, scramble
+from stream_icll.hashing import hash_ids, hash_values, owned_keys, scramble, scramble_one
 from stream_icll.jit import jit
 from stream_icll.schema.cells import distinct, fold, read_names
 from stream_icll.schema.derived import AGE, read_dates, read_groups
@@ -55,14 +55,16 @@ def encode_numbers(values: np.ndarray, salts: np.ndarray) -> tuple[np.ndarray, n
 
     Also says whether any is long enough to be a code, which only its exact spelling can settle.
     """
-    numbers = np.full(len(values), np.nan, np.float32)
-    codes = np.zeros(len(values), np.uint64)
+    numbers = np.empty(len(values), np.float32)
+    codes = np.empty(len(values), np.uint64)
     any_long = False
     for i, value in enumerate(values):
+        numbers[i] = np.nan
+        codes[i] = 0
         if abs(value) < LARGEST:
             numbers[i] = value
             if value >= SMALLEST_CODE and value == np.floor(value):
-                codes[i] = scramble(np.uint64(value) ^ salts[i % len(salts)], 0)
+                codes[i] = scramble_one(np.uint64(value) ^ salts[i % len(salts)], 0)
         elif abs(value) >= LONG_CODE:
             any_long = True
     return numbers, codes, any_long
@@ -71,8 +73,9 @@ def encode_numbers(values: np.ndarray, salts: np.ndarray) -> tuple[np.ndarray, n
 @jit
 def _add_to_digest(digest: np.ndarray, salt: np.uint64, numbers: np.ndarray, codes: np.ndarray) -> None:
     """Add a column to each row's digest. Neither the order of columns nor an empty one changes it."""
-    for i, bits in enumerate(numbers.view(np.uint32)):
-        digest[i] += codes[i] if np.isnan(numbers[i]) else scramble(np.uint64(bits) ^ salt, 1)
+    for i, number in enumerate(numbers):
+        bits = np.uint64(np.float32(number).view(np.uint32))
+        digest[i] += codes[i] if np.isnan(number) else scramble_one(bits ^ salt, 1)
 
 
 @lru_cache(2 * MAX_COLUMNS)

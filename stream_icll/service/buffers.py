@@ -34,35 +34,42 @@ class Messages(Columns):
         return Parsed(self.content.tolist(), self.id.tolist(), self.time)
 
 
-@jit
 def release_times(times: np.ndarray) -> np.ndarray:
     """Rising times by which to release a partition's records. No stray or missing one holds the others up.
 
     The longest rising subsequence is taken for the partition's true course. Any other record goes with the one before.
     """
-    ends = np.empty(len(times), np.int64)  # of the subsequence of each length that ends lowest
-    end_times = np.empty(len(times))
-    before = np.empty(len(times), np.int64)
+    released = np.full(len(times), -np.inf)
+    _mark_course(times, np.empty((2, len(times)), np.int64), released)
+    return np.maximum.accumulate(released)
+
+
+@jit
+def _mark_course(times: np.ndarray, space: np.ndarray, course: np.ndarray) -> None:
+    """Copy the longest rising subsequence to its places in `course`."""
+    ends = space[0]  # of the subsequence of each length that ends lowest
+    before = space[1]
     longest = 0
     for i, moment in enumerate(times):
         if np.isnan(moment):
             continue
         length = longest
-        if longest and moment < end_times[longest - 1]:
-            length = int(np.searchsorted(end_times[:longest], moment, "right"))
+        if longest and moment < times[ends[longest - 1]]:
+            low = 0
+            while low < length:
+                middle = (low + length) // 2
+                if moment < times[ends[middle]]:
+                    length = middle
+                else:
+                    low = middle + 1
         ends[length] = i
-        end_times[length] = moment
         before[i] = ends[length - 1] if length else -1
         longest = max(longest, length + 1)
 
-    released = np.full(len(times), -np.inf)
-    following = len(times)
     at = ends[longest - 1] if longest else -1
     while at >= 0:
-        released[at:following] = times[at]
-        following = at
+        course[at] = times[at]
         at = before[at]
-    return released
 
 
 class PartitionBuffer:

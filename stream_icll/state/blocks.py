@@ -12,6 +12,7 @@ from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
 from stream_icll.errors import StaleStateError
 from stream_icll.hashtable import NO_ROW, locate
 from stream_icll.schema.labels import Status
+from stream_icll.state.compression import compress, decompress
 from stream_icll.state.database import Database
 from stream_icll.state.formats import FORMAT, Retirement, body_layout, details_layout, head_layout
 from stream_icll.state.migrations import upgraded
@@ -133,14 +134,16 @@ class BlockTable:
         distinct = np.unique(row_ids)
         parts = []
         for page in _pages(row_ids // SIZE):
-            rows = self._among("SELECT number, categories, features, details, notes FROM icll_contents", page)
+            rows = self._among(
+                "SELECT number, format, categories, features, details, notes FROM icll_contents", page
+            )
             if len(rows) < len(page):
                 raise StaleStateError(
                     "Another worker has just pruned a transaction that this one was reading"
                 )
-            for number, categories, features, blob, notes in sorted(rows):
+            for number, version, categories, features, blob, notes in sorted(rows):
                 first, last = distinct.searchsorted([number * SIZE, (number + 1) * SIZE])
-                records = np.frombuffer(blob, details_layout(categories, features))
+                records = np.frombuffer(decompress(blob, version), details_layout(categories, features))
                 at = distinct[first:last] % SIZE
                 parts.append(Details.from_flat(_unpacked(records, at) | _unpacked_notes(notes, at)))
                 for retirement in retirements:
@@ -148,40 +151,42 @@ class BlockTable:
                         narrow_details(parts[-1], retirement)
         return Details.concat(parts)[distinct.searchsorted(row_ids)]
 
-    def append(self, transactions: ScoredTransactions, details: Details) -> Heads:
-        """Returns the new blocks' heads."""
+    def stage(self, transactions: ScoredTransactions, details: Details) -> Callable[[], Heads]:
+        """It needs no turn. What is returned appends the blocks, and gives their heads."""
         columns = transactions.flat()
         starts = np.arange(0, len(transactions), SIZE)
-        first = self.last() + 1
-        numbers = range(first, first + len(starts))
         formats = [FORMAT] * len(starts)
-
         heads = _packed(columns, HEAD)
         head_blobs = _blobs(heads, starts)
-        self._db.insert(
-            "icll_blocks",
-            number=numbers,
-            format=formats,
-            latest=np.maximum.reduceat(transactions.time, starts).tolist(),
-            waiting=_oldest("waiting", heads, starts),
-            unquiet=_oldest("unquiet", heads, starts),
-            heads=head_blobs,
-        )
+        head_columns = {
+            "latest": np.maximum.reduceat(transactions.time, starts).tolist(),
+            "waiting": _oldest("waiting", heads, starts),
+            "unquiet": _oldest("unquiet", heads, starts),
+        }
         entities = transactions.entities.shape[1]
         categories = details.categories.shape[1]
         features = details.features.shape[1]
-        self._db.insert(
+        detail_records = _packed(details.flat(), details_layout(categories, features))
+        store_contents = self._db.stage(
             "icll_contents",
-            number=numbers,
+            "number",
             format=formats,
             entities=[entities] * len(starts),
             categories=[categories] * len(starts),
             features=[features] * len(starts),
             bodies=_blobs(_packed(columns, body_layout(entities)), starts),
-            details=_blobs(_packed(details.flat(), details_layout(categories, features)), starts),
+            details=list(map(compress, _blobs(detail_records, starts))),
             notes=_packed_notes(details, len(starts)),
         )
-        return Heads(list(zip(numbers, head_blobs, formats, strict=True)))
+
+        def append() -> Heads:
+            first = self.last() + 1
+            numbers = range(first, first + len(starts))
+            self._db.insert("icll_blocks", number=numbers, format=formats, heads=head_blobs, **head_columns)
+            store_contents(first)
+            return Heads(list(zip(numbers, head_blobs, formats, strict=True)))
+
+        return append
 
     def set_outcomes(self, row_ids: np.ndarray, outcomes: Outcomes, replacing: Outcomes) -> bool:
         """Returns whether the rows, as far as they are still kept, had the outcomes that were to be replaced."""
@@ -208,10 +213,15 @@ class BlockTable:
         query = "SELECT format, entities, categories, features, bodies, details FROM icll_contents WHERE number = ?"
         for version, entities, categories, features, bodies, details in self._db.all(query, number):
             bodies = np.frombuffer(bytearray(bodies), body_layout(entities, version))
-            details = np.frombuffer(bytearray(details), details_layout(categories, features))
+            details = np.frombuffer(
+                bytearray(decompress(details, version)), details_layout(categories, features)
+            )
             change(bodies, details)
-            statement = "UPDATE icll_contents SET bodies = ?, details = ? WHERE number = ?"
-            self._db.run(statement, bodies.tobytes(), details.tobytes(), number)
+            statement = (
+                f"UPDATE icll_contents SET format = {FORMAT}, bodies = ?, details = ? WHERE number = ?"
+            )
+            current_bodies = _current_bodies(bodies.tobytes(), version, entities, entities)
+            self._db.run(statement, current_bodies, compress(details.tobytes()), number)
 
     def prune(self, before: float) -> range:
         """Returns the blocks that went. The last never does, since the next one's number follows from it."""

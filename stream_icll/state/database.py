@@ -1,7 +1,7 @@
 """One set of statements for SQLite and PostgreSQL, and one way to write: in turns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, ClassVar
 
@@ -33,6 +33,11 @@ class Database(ABC):
     @abstractmethod
     def insert(self, table: str, **columns: Sequence[object]) -> None:
         """Many rows at once."""
+
+    def stage(self, table: str, numbered_by: str, **columns: Sequence[object]) -> Callable[[int], None]:
+        """Rows whose consecutive numbers only the turn can tell. What is returned takes the first, and stores them."""
+        count = len(next(iter(columns.values())))
+        return lambda first: self.insert(table, **{numbered_by: range(first, first + count)}, **columns)
 
     @abstractmethod
     def pages(self, sql: str, size: int) -> Iterator[list[Any]]:

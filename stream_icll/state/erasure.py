@@ -13,6 +13,7 @@ from stream_icll.hashing import is_owned, owned_keys, pair_keys
 from stream_icll.serialization import StateDict
 from stream_icll.state.blocks import BlockTable
 from stream_icll.state.checkpoints import Checkpoint, DamagedCheckpoint
+from stream_icll.state.compression import decompress
 from stream_icll.state.storage import Storage
 
 BLOCKS_PAGE = 256
@@ -67,19 +68,19 @@ class Erasure:
 
     def _erase_a_page(self) -> bool:
         """Of the blocks, and once they are done of the journal. Returns whether there may be more."""
-        query = "SELECT number, bodies, details FROM icll_contents WHERE number > ? ORDER BY number LIMIT ?"
+        query = "SELECT number, format, bodies, details FROM icll_contents WHERE number > ? ORDER BY number LIMIT ?"
         blocks = self._database.all(query, self._last_block, BLOCKS_PAGE)
-        for self._last_block, bodies, details in blocks:
-            if self._occur_in(bodies) or self._occur_in(details):
+        for self._last_block, version, bodies, details in blocks:
+            if self._occur_in(bodies) or self._occur_in(decompress(details, version)):
                 self._database.take_turn()
                 BlockTable(self._database).rewrite(self._last_block, self._erase_block)
         if len(blocks) == BLOCKS_PAGE:
             return True
 
-        query = "SELECT step, entry FROM icll_journal WHERE step > ? ORDER BY step LIMIT ?"
+        query = "SELECT step, format, entry FROM icll_journal WHERE step > ? ORDER BY step LIMIT ?"
         entries = self._database.all(query, self._last_step, JOURNAL_PAGE)
-        for self._last_step, entry in entries:
-            if self._occur_in(entry):
+        for self._last_step, version, entry in entries:
+            if self._occur_in(decompress(entry, version)):
                 self._database.take_turn()
                 self._storage.journal.rewrite(self._last_step, self._erase_entry)
         return len(entries) == JOURNAL_PAGE

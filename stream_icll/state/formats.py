@@ -57,7 +57,7 @@ CREATE INDEX icll_reviews_open ON icll_reviews (expected_loss, row_id) WHERE is_
 
 CREATE TABLE icll_outbox (id {serial}, kind TEXT NOT NULL, messages {bytes} NOT NULL);
 
-CREATE TABLE icll_journal (step BIGINT PRIMARY KEY, format INTEGER NOT NULL, entry {bytes} NOT NULL);
+CREATE TABLE icll_journal (step {number}, format INTEGER NOT NULL, entry {bytes} NOT NULL);
 
 CREATE TABLE icll_checkpoints (
     step BIGINT PRIMARY KEY, version BIGINT NOT NULL, time DOUBLE PRECISION NOT NULL,
@@ -127,6 +127,7 @@ class Metadata(msgspec.Struct):
 
 # A stored transaction is three packed records, by format. The head has what finds it and what a label changes,
 # and is small because it is rewritten. The body has the rest of its answer, and the details have its features.
+# A block's details are compressed.
 # Beside those, a block's notes are a MessagePack map from a position to its reasons and its rules.
 
 _HEADS = {
@@ -193,8 +194,9 @@ _EXAMPLES = (
     *("inclusion_probability", "priority", "release_time"),
 )
 
-# A table without rows is stored as None.
-JOURNAL_ENTRY = {
+# An entry is compressed, and has lists in this order in place of its dicts, since the names would be most of a small
+# one. A table without rows is stored as None.
+JOURNAL_ENTRY: dict[str, tuple[str, ...] | None] = {
     "clock": _CLOCK,
     "transactions": _TRANSACTIONS,
     "categories": None,

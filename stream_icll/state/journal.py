@@ -14,6 +14,7 @@ from stream_icll.errors import DamagedState
 from stream_icll.model.examples import Examples
 from stream_icll.rules.tally import RuleCounts, Tally
 from stream_icll.serialization import StateDict, pack, unpack
+from stream_icll.state.compression import compress, decompress
 from stream_icll.state.database import Database
 from stream_icll.state.formats import FORMAT, JOURNAL_ENTRY, check_outline
 from stream_icll.state.migrations import upgraded
@@ -50,10 +51,9 @@ class Journal:
         stored = _unpacked(blob, version)
         return _entry(stored), Undo(_table(Unparked, stored["unparked"]), _table(Redated, stored["redated"]))
 
-    def append(self, step: int, entry: JournalEntry, undo: Undo) -> None:
-        """Call in this writer's turn."""
-        query = "INSERT INTO icll_journal (step, format, entry) VALUES (?, ?, ?)"
-        self._db.run(query, step, FORMAT, _encode(entry, undo))
+    def stage(self, entry: JournalEntry, undo: Undo) -> Callable[[int], None]:
+        """What is returned appends it as that step. Call that in this writer's turn."""
+        return self._db.stage("icll_journal", "step", format=[FORMAT], entry=[_packed(_stored(entry, undo))])
 
     def rewrite(self, step: int, change: Callable[[StateDict], None]) -> None:
         """Change an entry as it is stored, unless it has been pruned. Call in this writer's turn."""
@@ -61,7 +61,7 @@ class Journal:
             stored = _unpacked(blob, version)
             change(stored)
             self._db.run(
-                "UPDATE icll_journal SET entry = ?, format = ? WHERE step = ?", pack(stored), FORMAT, step
+                "UPDATE icll_journal SET entry = ?, format = ? WHERE step = ?", _packed(stored), FORMAT, step
             )
 
     def prune(self, before: int) -> None:
@@ -69,7 +69,7 @@ class Journal:
         self._db.run("DELETE FROM icll_journal WHERE step < ?", min(before, self.first() + MOST_PRUNED))
 
 
-def _encode(entry: JournalEntry, undo: Undo) -> bytes:
+def _stored(entry: JournalEntry, undo: Undo) -> StateDict:
     def table(rows: Columns) -> StateDict | None:
         return rows.flat() if len(rows) else None
 
@@ -97,14 +97,27 @@ def _encode(entry: JournalEntry, undo: Undo) -> bytes:
         "redated": table(undo.redated),
     }
     check_outline(stored, JOURNAL_ENTRY)
-    return pack(stored)
+    return stored
+
+
+def _packed(stored: StateDict) -> bytes:
+    values = [
+        [stored[name][key] for key in keys] if keys and stored[name] else stored[name]
+        for name, keys in JOURNAL_ENTRY.items()
+    ]
+    return compress(pack(values))
 
 
 def _unpacked(blob: bytes, version: int) -> StateDict:
     try:
-        stored = unpack(blob)
+        stored = unpack(decompress(blob, version))
     except (DecodeError, ValueError) as error:
         raise DamagedState("An entry of the state's journal is damaged") from error
+    if version == FORMAT:
+        return {
+            name: dict(zip(keys, value, strict=True)) if keys and value else value
+            for (name, keys), value in zip(JOURNAL_ENTRY.items(), stored, strict=True)
+        }
     return upgraded("journal_entry", stored, version)
 
 

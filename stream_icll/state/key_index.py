@@ -45,22 +45,9 @@ def _merge(old: np.ndarray, new: np.ndarray, last_block: int, slices: int) -> tu
     return merged[:ahead], merged[len(merged) - passed :][::-1]
 
 
-@jit
-def _look_up(pairs: np.ndarray, keys: np.ndarray) -> list[int]:
-    blocks = []
-    stored = pairs[:, 0]
-    for key in keys:
-        at = np.searchsorted(stored, key)
-        while at < len(stored) and stored[at] == key:
-            blocks.append(pairs[at, 1])
-            at += 1
-    return blocks
-
-
 def compile_loops() -> None:
     pairs = np.zeros((2, 2), np.int64)
-    in_memory, _ = _merge(pairs, pairs, 0, SLICES)
-    _look_up(in_memory, np.zeros(1, np.int64))
+    _merge(pairs, pairs, 0, SLICES)
 
 
 class KeyIndex:
@@ -77,7 +64,11 @@ class KeyIndex:
         signed = np.sort(keys.view(np.int64))
         query = "SELECT DISTINCT block FROM icll_keys WHERE key {among} AND block <= ?"
         stored = [block for (block,) in self._db.all(query, self._db.listed(signed), self._last_block)]
-        return np.array(_look_up(self._in_memory, signed) + stored, np.int64)
+        held_keys, held_blocks = self._in_memory.T
+        first = held_keys.searchsorted(signed)
+        counts = held_keys.searchsorted(signed, "right") - first
+        at = np.arange(counts.sum()) + (first + counts - counts.cumsum()).repeat(counts)
+        return np.append(held_blocks[at], np.array(stored, np.int64))
 
     def follow(self) -> Heads | None:
         """Catch up with the blocks that others wrote, and return the latest of them."""

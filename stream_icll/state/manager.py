@@ -125,6 +125,10 @@ class StateManager:
     def has_moved(self, progress: Progress | None) -> bool:
         return progress not in (None, self._storage.offsets.stored)
 
+    def stage(self, entry: JournalEntry) -> None:
+        """Do the bulk of storing a step, for which no turn is needed."""
+        self._append_entry = self._storage.journal.stage(entry, self.transactions.stage())
+
     def advance(self, progress: Progress | None) -> None:
         """Take this writer's turn, and store its offsets unless another worker has claimed them."""
         self._database.take_turn()
@@ -134,15 +138,15 @@ class StateManager:
     def enqueue(self, kind: Kind, messages: Sequence[Message]) -> None:
         self._storage.outbox.add(kind, messages)
 
-    def write(self, entry: JournalEntry, last_version: int) -> None:
-        """Store a step. Call in this writer's turn, once the journal has been read to its end."""
+    def write(self, last_version: int) -> None:
+        """Store the staged step. Call in this writer's turn, once the journal has been read to its end."""
         try:
-            undo = self.transactions.write()
+            self.transactions.write()
         except WriteConflict:
             self._cautious_until = max(self._cautious_until, time.monotonic() + CAUTION)
             raise
         self._step += 1
-        self._storage.journal.append(self._step, entry, undo)
+        self._append_entry(self._step)
         self._storage.journal.prune(self._checkpointer.journal_needed_from)
         if last_version > self.metadata.last_version:
             with self._storage.metadata.amended() as metadata:
@@ -202,7 +206,10 @@ class EphemeralState:
     def advance(self, progress: Progress | None) -> None:
         pass
 
-    def write(self, entry: JournalEntry, last_version: int) -> None:
+    def stage(self, entry: JournalEntry) -> None:
+        pass
+
+    def write(self, last_version: int) -> None:
         pass
 
     def enqueue(self, kind: Kind, messages: Sequence[Message]) -> None:

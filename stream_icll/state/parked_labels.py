@@ -24,16 +24,14 @@ class ParkedLabels:
         self._db = database
         self._held: list[Callable[[], None]] = []
         self._unparked_ids: set[int] = set()
-        self._unparked = Unparked.empty()
+        self.unparked = Unparked.empty()  # by the step in hand
 
-    def write(self) -> Unparked:
+    def write(self) -> None:
         for change in self._held:
             change()
-        unparked = self._unparked
         self._held.clear()
         self._unparked_ids.clear()
-        self._unparked = Unparked.empty()
-        return unparked
+        self.unparked = Unparked.empty()
 
     def park(self, labels: Labels, now: float, after_step: int, *, unmatched: bool) -> None:
         parked = Unparked(labels, np.full(len(labels), float(now)), np.full(len(labels), after_step))
@@ -61,7 +59,7 @@ class ParkedLabels:
         if ids:
             self._held.append(partial(self._change, _DELETE, ids))
             self._unparked_ids.update(ids)
-            self._unparked = Unparked.concat([self._unparked, unparked])
+            self.unparked = Unparked.concat([self.unparked, unparked])
         return unparked.labels
 
     def waiting_for(self, keys: np.ndarray) -> Labels:

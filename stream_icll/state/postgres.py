@@ -5,7 +5,8 @@ mode, such as PgBouncer, and leaves the pool's connections as it found them.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+import secrets
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -25,6 +26,8 @@ SET LOCAL jit = off
 """
 
 NO_IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = 0"
+
+COLUMN_TYPES = "SELECT attname::text, atttypid FROM pg_attribute WHERE attrelid = ?::regclass"
 
 TURN = "hashtext('stream-icll')"
 # The wait is longer than the default deadlock_timeout, so that a deadlock is still found.
@@ -70,6 +73,7 @@ class PostgreSQL(Database):
         except ImportError:
             raise UserError("--state-url needs the postgres extra: pip install '.[postgres]'") from None
         self.failure = psycopg.Error
+        self._types: dict[str, dict[str, int]] = {}  # by table and column
         self._turn_is_taken = psycopg.errors.LockNotAvailable
         self._damage = (psycopg.errors.DataCorrupted, psycopg.errors.IndexCorrupted)
         try:
@@ -104,9 +108,28 @@ class PostgreSQL(Database):
         return self.connection.execute(self._spell(sql), values, binary=True)
 
     def insert(self, table: str, **columns: Sequence[object]) -> None:
-        with self.connection.cursor().copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN") as copy:
+        if table not in self._types:
+            self._types[table] = dict(self.all(COLUMN_TYPES, table))
+        statement = f"COPY {table} ({', '.join(columns)}) FROM STDIN (FORMAT BINARY)"
+        with self.connection.cursor().copy(statement) as copy:
+            copy.set_types([self._types[table][name] for name in columns])
             for row in zip(*columns.values(), strict=True):
                 copy.write_row(row)
+
+    def stage(self, table: str, numbered_by: str, **columns: Sequence[object]) -> Callable[[int], None]:
+        """They are written before the turn, under negative numbers. Renumbering a row does not rewrite its blobs."""
+        store = super().stage(table, numbered_by, **columns)
+        if self.has_turn:
+            return store
+        count = len(next(iter(columns.values())))
+        start = -count - secrets.randbits(
+            62
+        )  # at random, since a number that two workers used would make one wait
+        store(start)
+        statement = (
+            f"UPDATE {table} SET {numbered_by} = {numbered_by} + ? WHERE {numbered_by} BETWEEN ? AND ?"
+        )
+        return lambda first: self.run(statement, first - start, start, start + count - 1)
 
     def pages(self, sql: str, size: int) -> Iterator[list[Any]]:
         with self.connection.cursor("pages", binary=True) as cursor:

@@ -12,7 +12,7 @@ from stream_icll.engine.records import Details, LoggedLabels, Outcomes, ScoredTr
 from stream_icll.errors import StaleStateError
 from stream_icll.features.listing import Feature
 from stream_icll.schema.labels import Labels
-from stream_icll.state.blocks import SIZE, BlockTable, Queue
+from stream_icll.state.blocks import SIZE, BlockTable, Heads, Queue
 from stream_icll.state.database import Database
 from stream_icll.state.formats import Metadata
 from stream_icll.state.key_index import KeyIndex
@@ -32,6 +32,7 @@ class _Unwritten:
     """What the step in hand has changed."""
 
     added: list[tuple[ScoredTransactions, Details]] = field(default_factory=list)
+    staged: list[Callable[[], Heads]] = field(default_factory=list)  # for each of those
     outcomes: list[tuple[ScoredTransactions, Outcomes]] = field(default_factory=list)
     logged: list[LoggedLabels] = field(default_factory=list)
     unmatched_keys: list[np.ndarray] = field(default_factory=list)
@@ -131,22 +132,28 @@ class SqlTransactionStore:
         """Whether another step would find labels to apply or transactions to mature."""
         return self._parked.next_due() < labels_until or self._blocks.oldest_time("waiting") < mature_before
 
-    def write(self) -> Undo:
-        """Store the step's changes. Call in this writer's turn."""
+    def stage(self) -> Undo:
+        """Do what needs no turn, once the step is complete."""
+        unwritten = self._unwritten
+        unwritten.staged = [self._blocks.stage(*added) for added in unwritten.added]
+        redated = [_redated(*changed) for changed in unwritten.outcomes]
+        return Undo(self._parked.unparked, Redated.concat([Redated.empty(), *redated]))
+
+    def write(self) -> None:
+        """Store the step's changes. Call in this writer's turn, after `stage`."""
         unwritten = self._unwritten
         self._unwritten = _Unwritten()
         if meanwhile := self._keys.follow():
             for transactions, _ in unwritten.added:
                 if np.isin(transactions.key, meanwhile.records["key"]).any():
                     raise WriteConflict("Another worker has just scored the same transaction")
-        undo = Undo(unparked=self._parked.write())
+        self._parked.write()
         for transactions, outcomes in unwritten.outcomes:
             if not self._blocks.set_outcomes(transactions.row_id, outcomes, transactions.outcomes):
                 raise WriteConflict("Another worker has just labelled the same transaction")
             self.reviews.follow(transactions, outcomes.status)
-            undo.redated = Redated.concat([undo.redated, _redated(transactions, outcomes)])
-        for transactions, details in unwritten.added:
-            heads = self._blocks.append(transactions, details)
+        for (transactions, _), append in zip(unwritten.added, unwritten.staged, strict=True):
+            heads = append()
             transactions.row_id = heads.row_ids
             self._keys.add(heads)
         for labels in unwritten.logged:
@@ -156,7 +163,6 @@ class SqlTransactionStore:
             self.reviews.prune(expired.stop * SIZE)
             self._keys.sweep(expired)
         self._match(unwritten)
-        return undo
 
     def _match(self, unwritten: _Unwritten) -> None:
         """Wake the labels whose transactions are here now. As this is done in turns, no two miss each other."""
