@@ -50,14 +50,14 @@ def send(cluster: rig.Cluster, sent: list, merged: bool, rate: float | None = No
     import confluent_kafka
 
     producer = confluent_kafka.Producer(
-        {"bootstrap.servers": cluster.address, "linger.ms": 0 if rate else 50}
+        {"bootstrap.servers": cluster.address, "linger.ms": 1 if rate else 50}
     )
     start, count = time.monotonic(), 0
     for topic, key, value in sent:
         producer.produce("merged" if merged else topic, value, key)
         producer.poll(0)
         count += topic == "transactions"
-        if rate and count % max(1, rate // 400) == 0:
+        if rate and count % max(1, rate // 200) == 0:
             time.sleep(max(0, start + count / rate - time.monotonic()))
         elif count % 20_000 == 0:
             producer.flush()

@@ -3,9 +3,12 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Any, ClassVar
 
+from stream_icll.background import background_thread
 from stream_icll.errors import StorageError
 from stream_icll.state.database import Database
 
@@ -13,15 +16,41 @@ PRAGMAS = (
     "journal_mode=WAL",
     "secure_delete=FAST",  # some builds would write every pruned page again, as zeros
     "cache_size=-65536",
+    "wal_autocheckpoint=4000",
 )
-# The commit that fills the log to so many pages waits while they are copied, and so does whoever waits for it.
-BY_DURABILITY = {
-    False: ("synchronous=NORMAL", "wal_autocheckpoint=5000"),
-    True: ("synchronous=FULL", "wal_autocheckpoint=250"),
-}
+# The commit that fills the write-ahead log to those pages waits while they are copied to the database and synced. So
+# that few are left by then, they are also copied in the background, at most once in so many seconds.
+COPY_LOG_EVERY = 0.1
 
 PATIENCE = 60.0  # seconds, for another connection
 FILLER = 1 << 20  # bytes of zeros in a row
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
+
+
+class _LogCopier:
+    """It keeps no writer waiting. A failure is left for the writer's own copying to meet and report."""
+
+    def __init__(self, path: Path) -> None:
+        self._connection = _connect(path)
+        self._thread = background_thread("log")
+        self._due_at = time.monotonic() + COPY_LOG_EVERY
+
+    def start_if_due(self) -> None:
+        if time.monotonic() > self._due_at:
+            self._due_at = inf
+            self._thread.submit(self._copy)
+
+    def _copy(self) -> None:
+        with suppress(sqlite3.Error):
+            self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        self._due_at = time.monotonic() + COPY_LOG_EVERY
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._connection.close()
 
 
 class SQLite(Database):
@@ -48,10 +77,9 @@ class SQLite(Database):
     def __init__(self, path: Path, *, durable: bool = False) -> None:
         try:
             path.touch(0o600)  # the write-ahead log inherits this
-            self.connection = sqlite3.connect(
-                path, timeout=PATIENCE, isolation_level=None, check_same_thread=False
-            )
-            for pragma in PRAGMAS + BY_DURABILITY[durable]:
+            self.connection = _connect(path)
+            self._copier = _LogCopier(path)
+            for pragma in (*PRAGMAS, f"synchronous={'FULL' if durable else 'NORMAL'}"):
                 self.connection.execute(f"PRAGMA {pragma}")
         except (OSError, sqlite3.Error) as error:
             raise self._reported(f"Cannot open {path}", error) from error
@@ -64,7 +92,12 @@ class SQLite(Database):
         """A transaction cannot begin to write once another has committed since its first read, so it is renewed."""
         assert self.connection.total_changes == self._changes_before, "written out of turn"
         self.run("COMMIT")
+        self._copier.start_if_due()
         self.run("BEGIN IMMEDIATE")
+
+    def close(self) -> None:
+        self._copier.close()
+        super().close()
 
     def insert(self, table: str, **columns: Sequence[object]) -> None:
         statement = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
