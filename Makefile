@@ -30,6 +30,8 @@ docs: .venv/dev
 # See docs/benchmarks.md.
 bench: .venv/bench .venv-quix/installed
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.storage
 	$(BIN)/python -m benchmarks.clustering
 	$(BIN)/python -m benchmarks.api
 	QUIX_PYTHON=.venv-quix/bin/python $(BIN)/python -m benchmarks.service

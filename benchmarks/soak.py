@@ -1,4 +1,4 @@
-"""Tens of millions of transactions. Every id, card and memo is new, and only frauds get labels, a day late.
+"""A hundred million transactions. Every id, card and memo is new, and only frauds get labels, a day late.
 
 A million transactions a day and ten days' retention: from the tenth million on, ten million are waiting.
 """
@@ -20,7 +20,11 @@ from stream_icll.state.manager import StateManager
 from stream_icll.state.storage import open_storage
 from tests import rig
 
-A_DAY, STEP, REPORTED, SERVED = 1_000_000, 4_000, 2_000_000, 400_000
+ROWS = 100_000_000
+A_DAY = 1_000_000
+STEP = 4_000
+REPORTED = 2_000_000
+SERVED = 400_000
 
 
 def traffic(start: int, count: int) -> tuple[pa.Table, np.ndarray]:
@@ -90,7 +94,6 @@ def serve(folder: Path, start: int) -> None:
 
 
 if __name__ == "__main__":
-    for rows in (30_000_000, REPORTED):
-        with tempfile.TemporaryDirectory() as state:
-            soak(Path(state), rows)
-            serve(Path(state), rows)
+    with tempfile.TemporaryDirectory() as state:
+        soak(Path(state), ROWS)
+        serve(Path(state), ROWS)

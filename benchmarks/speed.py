@@ -1,11 +1,13 @@
-"""`backtest`, the library and the help, each beside its peer, and the growth of time and memory with the input."""
+"""`backtest`, the library and the help, each beside its peer. Arguments: the parts to run."""
 
+import os
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
-import numpy as np
 import pandas as pd
 from river import forest
 from sklearn.metrics import average_precision_score
@@ -16,25 +18,39 @@ from benchmarks.reference import backtest, peer, reference, references
 from benchmarks.streams import Stream
 from stream_icll import StreamingICLL
 from stream_icll.durations import DAY
-from stream_icll.simulator import Simulator
 from tests.rig import run
 
 BATCH = 2_000
 
 
+def compare(name: str, stream: Stream, peers: list[str]) -> None:
+    runs = {"stream-icll": backtest(stream)} | {each: peer(each, stream) for each in peers}
+    for who, measured in runs.items():
+        print(
+            f"backtest {name}, {who}: {measured.seconds:.1f} s"
+            f" ({measured.seconds / runs['stream-icll'].seconds:.1f}x),"
+            f" {measured.megabytes:.0f} MB,"
+            f" average precision {judge(stream, measured.scores)['average_precision']:.3f}"
+        )
+
+
 def backtests() -> None:
-    backtest(reference("banksim"))  # compiling is paid once for each installation
+    backtest(reference("trust"))  # compiling is paid once for each installation
     for name, stream in references().items():
-        runs = {"stream-icll": backtest(stream)} | {
-            each: peer(each, stream) for each in ("lightgbm", "river")
-        }
-        for who, measured in runs.items():
-            print(
-                f"backtest {name}, {who}: {measured.seconds:.1f} s"
-                f" ({measured.seconds / runs['stream-icll'].seconds:.1f}x),"
-                f" {measured.megabytes:.0f} MB,"
-                f" average precision {judge(stream, measured.scores)['average_precision']:.3f}"
-            )
+        compare(name, stream, ["lightgbm", "river"])
+
+
+def wide() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        shapes.wide(seed=11, rows=590_000).to_csv(path := Path(folder, "rows.csv"), index=False)
+        stream = Stream(path, "time", "fraud", "amount", int(7 * DAY), int(45 * DAY), time_unit="s")
+        compare("of 590,000 rows and 120 columns", stream, ["lightgbm", "lightgbm-often"])
+
+
+def first_command() -> None:
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=cache):
+        first, second = (backtest(reference("trust")).seconds for _ in range(2))
+    print(f"compiling, in a first backtest: {first - second:.1f} s")
 
 
 def by_row(model, X: pd.DataFrame, y: pd.Series) -> tuple[float, list[float]]:
@@ -61,7 +77,8 @@ def library() -> None:
         X = pd.read_csv(stream.path, nrows=300_000).drop(columns=stream.time)
         y = X.pop(stream.label) == 1
         texts = X.select_dtypes(exclude="number").columns.tolist()
-        by_row(StreamingICLL(), X[:20_000], y[:20_000])
+        for way in (by_row, by_batch):  # to compile
+            way(StreamingICLL(), X[:20_000], y[:20_000])
         peer_model = forest.ARFClassifier(max_features=0.4, leaf_prediction="mc", seed=1)
         runs = {
             # Codes for text, as its fast trees need.
@@ -88,31 +105,7 @@ def help_page() -> None:
     print(f"--help: {statistics.median(once() for _ in range(9)):.2f} s")
 
 
-def growth() -> None:
-    rng, base = np.random.default_rng(0), shapes.cards(Simulator())
-    noise = {f"x{i}": rng.normal(size=len(base)).round(3) for i in range(72)}
-    frames = {
-        "base": base,
-        "10x rows": shapes.cards(Simulator(days=600)),
-        "10x columns": base.assign(**noise),
-        "10x entities": base.assign(
-            **{c: base[c] + "-" + rng.integers(10, size=len(base)).astype(str) for c in ("card", "merchant")}
-        ),
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        for name, frame in frames.items():
-            frame.to_csv(path := Path(folder, "rows.csv"), index=False)
-            measured = backtest(
-                Stream(path, "time", "fraud", "amount", int(DAY), 0, None, ("card", "merchant"), "s")
-            )
-            print(
-                f"growth, {name} ({frame.shape[0]:,} x {frame.shape[1]}):"
-                f" {measured.seconds:.1f} s, {measured.megabytes:.0f} MB"
-            )
-
-
 if __name__ == "__main__":
-    help_page()
-    backtests()
-    library()
-    growth()
+    parts = {part.__name__: part for part in (help_page, first_command, backtests, wide, library)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

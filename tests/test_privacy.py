@@ -2,10 +2,12 @@
 
 import json
 import logging
+import sqlite3
 import stat
 import tarfile
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +20,8 @@ from stream_icll.errors import UserError
 from stream_icll.hashing import pair_keys
 from stream_icll.settings import StateSettings
 from stream_icll.state import checkpointer, versions
+from stream_icll.state.compression import decompress
+from stream_icll.state.formats import FORMAT
 from stream_icll.state.hash_key import agree_key
 from stream_icll.state.storage import open_storage, sole_use
 from stream_icll.web.pages import ASSETS
@@ -25,7 +29,8 @@ from stream_icll.web.server import serve_http
 from tests import rig, streams
 from tests.streams import FLAGS, InProcess, command
 
-PLANTED = [b"49290000", b"mallory", b"example.org", b"7654321", b"7,654,321"]
+PLANTED = [b"49290000", b"mallory", b"example.org", b"7294816", b"7,294,816"]
+ZSTANDARD = b"\x28\xb5\x2f\xfd"
 
 
 @pytest.fixture(scope="module")
@@ -36,18 +41,30 @@ def personal(payments):
     by_account = (rows.fraud == 1) & ~telling
     return rows.assign(
         email=np.where(telling, "mallory@example.org", rows.card.str[-1:] + "@example.org"),
-        account=np.where(by_account, 7_654_321, 1_000_000 + rows.index % 50),
+        account=np.where(by_account, 7_294_816, 1_000_000 + rows.index % 50),
     )
 
 
 def stored_bytes(state):
-    """All that a copy of the disk, or a dump of the database, would hold. The key file is not part of either."""
+    """All that a copy of the disk, or a dump of the database, would give. The key file is not part of either."""
     if state.state_dir:
-        return b"".join(path.read_bytes() for path in state.state_dir.iterdir() if path.name != "hash.key")
-    with psycopg.connect(state.state_url) as database:
-        tables = database.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").fetchall()
-        cells = [cell for (table,) in tables for row in database.execute(f"TABLE {table}") for cell in row]
-    return b"".join(cell if isinstance(cell, bytes) else str(cell).encode() for cell in cells)
+        content = [path.read_bytes() for path in state.state_dir.iterdir() if path.name != "hash.key"]
+        database = sqlite3.connect(state.state_dir / "state.sqlite")
+        tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
+    else:
+        content = []
+        database = psycopg.connect(state.state_url)
+        tables = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
+    with closing(database):
+        for (table,) in database.execute(tables).fetchall():
+            content += [readable(cell) for row in database.execute(f"SELECT * FROM {table}") for cell in row]
+    return b"\0".join(content)
+
+
+def readable(cell):
+    if not isinstance(cell, bytes):
+        return str(cell).encode()
+    return decompress(cell, FORMAT) if cell[4:8] == ZSTANDARD else cell
 
 
 def test_only_segments_are_stored_or_shown_by_value(state, personal, caplog, tmp_path_factory):

@@ -40,6 +40,19 @@ def test_the_manuals_links_lead_somewhere():
             )
 
 
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+def test_the_readmes_first_commands_score_a_payment(tmp_path):
+    script = (ROOT / "README.md").read_text().partition("    pip install .\n")[2].partition("\n\n")[0]
+    address = f"127.0.0.1:{rig.free_port()}"
+    environment = os.environ | {
+        "STREAM_ICLL_HTTP": address,
+        "PATH": f"{Path(sys.executable).parent}:{os.defpath}",
+    }
+    script = script.replace("localhost:8080", address) + "\nkill $!; wait $!"
+    answer = subprocess.check_output(["bash", "-c", script], cwd=tmp_path, env=environment, timeout=150)
+    assert json.loads(answer).items() >= {"id": "t1", "decision": "allow", "warming_up": True}.items()
+
+
 def test_the_walkthrough_runs_as_written(own_cluster, payments, tmp_path):
     payments[:6_000].to_csv(tmp_path / "export.csv", index=False)
     payments[6_000:7_000].to_csv(tmp_path / "this-week.csv", index=False)

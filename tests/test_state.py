@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
+from benchmarks.storage import Traffic, stored_bytes
 from stream_icll.durations import DAY
 from stream_icll.errors import UserError
 from stream_icll.offline.backtest import Backtest
@@ -247,3 +248,12 @@ def test_a_flood_of_versions_does_not_push_out_yesterdays():
     flood = [Checkpoint(40 + i, 40 + i, 39.5 * DAY, 0, 0) for i in range(50)]
     kept = worth_keeping(days + flood, 120 * DAY)
     assert len(kept) == 16 and {*days[-3:], *flood[-3:]} < set(kept) and kept[0].time < 20 * DAY
+
+
+def test_a_transaction_that_comes_by_itself_takes_under_a_kilobyte(tmp_path):
+    with open_storage(StateSettings(state_dir=tmp_path)) as storage:
+        traffic = Traffic(streams.recovered(storage), per_day=100_000, rows=5_000, only_fraud=True)
+        traffic.send(4_000, size=1_000)
+        before = stored_bytes(storage.database)
+        traffic.send(500, size=1)
+        assert stored_bytes(storage.database) - before < 500 * 1_024

@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_icll.columns import Columns
 from stream_icll.icll.bins import BINS, to_bins
+from stream_icll.icll.trees import BLOCK_ROWS
 from stream_icll.imbalance.losses import LOG_LOSS
 from stream_icll.imbalance.samplers import Rows
 from stream_icll.jit import jit
@@ -30,6 +31,7 @@ SETTINGS = {
     "feature_fraction": 0.35,
     "max_bin": BINS,
     "min_data_in_bin": 1,
+    "feature_pre_filter": False,
     "force_col_wise": True,
     "num_threads": 1,
     "verbose": -1,
@@ -39,12 +41,11 @@ LEAF = -1  # in place of a node's feature
 
 @dataclass
 class Nodes(Columns):
-    """Trees as one table. A node's children are given by how many rows further on they are."""
+    """Trees as one table. A node's lower child is so many rows further on, and its upper child is the next."""
 
     feature: np.ndarray
     threshold: np.ndarray  # a row goes to the upper child if it is above this, and so never if it is missing
     lower: np.ndarray
-    upper: np.ndarray
     value: np.ndarray  # of a leaf
 
 
@@ -58,14 +59,12 @@ class DeepTrees:
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(Nodes(*(np.empty(0, kind) for kind in ("i4", "f4", "i4", "i4", "f4"))))
+        return cls(Nodes(*(np.empty(0, kind) for kind in ("i4", "f4", "i4", "f4"))))
 
     def margin(self, features: np.ndarray) -> np.ndarray:
         nodes = self.nodes
         sums = np.full(len(features), self.intercept)
-        _add_leaves(
-            features, self.roots, nodes.feature, nodes.threshold, nodes.lower, nodes.upper, nodes.value, sums
-        )
+        _add_leaves(features, self.roots, nodes.feature, nodes.threshold, nodes.lower, nodes.value, sums)
         return sums
 
     def grown(self, rows: Rows, edges: np.ndarray, rng: np.random.Generator) -> "DeepTrees":
@@ -81,8 +80,11 @@ class DeepTrees:
         leaves = int(np.clip(rows.target.sum() / FRAUDS_PER_LEAF, 8, MOST_LEAVES))
         settings = SETTINGS | {"num_leaves": leaves, "seed": int(rng.integers(2**31))}
         bins = to_bins(rows.features, edges).astype(np.float32)
+        # A table with each bin once spares LightGBM finding the bins of all the rows.
+        every_bin = np.arange(BINS, dtype=np.float32)[:, None].repeat(len(edges), axis=1)
+        reference = lightgbm.Dataset(every_bin, params=settings)
         data = lightgbm.Dataset(
-            bins, rows.target, weight=weight, init_score=margin + intercept, params=settings
+            bins, rows.target, reference, weight, init_score=margin + intercept, params=settings
         )
         count = TREES_PER_GENERATION if len(older.roots) else 2 * TREES_PER_GENERATION
         dumped = lightgbm.train(settings, data, count, keep_training_booster=True).dump_model()
@@ -112,11 +114,10 @@ def _as_nodes(root: StateDict, edges: np.ndarray) -> Nodes:
     rows = []
     for at, node in enumerate(queue):
         if "leaf_value" in node:
-            rows.append((LEAF, 0.0, 0, 0, node["leaf_value"]))
+            rows.append((LEAF, 0.0, 0, node["leaf_value"]))
             continue
         feature = node["split_feature"]
-        children = len(queue) - at
-        rows.append((feature, edges[feature, int(node["threshold"])], children, children + 1, 0.0))
+        rows.append((feature, edges[feature, int(node["threshold"])], len(queue) - at, 0.0))
         queue += [node["left_child"], node["right_child"]]
     kinds = [column.dtype for column in DeepTrees.empty().nodes.flat().values()]
     return Nodes(
@@ -131,14 +132,29 @@ def _add_leaves(
     feature: np.ndarray,
     threshold: np.ndarray,
     lower: np.ndarray,
-    upper: np.ndarray,
     value: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    for root in roots:
-        for i in range(len(features)):
-            at = np.uint32(root)
-            while feature[at] != LEAF:
-                is_above = features[i, np.uint32(feature[at])] > threshold[at]
-                at = np.uint32(at + (upper[at] if is_above else lower[at]))
-            sums[i] += value[at]
+    """A block of rows goes down a tree together, level by level. That leaves no branch for the CPU to mispredict."""
+    node = np.empty(BLOCK_ROWS, np.uint32)  # by row
+    descending = np.empty(BLOCK_ROWS, np.uint32)  # the rows that have not reached a leaf
+    for start in range(0, len(features), BLOCK_ROWS):
+        block = features[start : start + BLOCK_ROWS]
+        block_sums = sums[start : start + BLOCK_ROWS]
+        for root in roots:
+            for i in range(len(block)):
+                node[i] = root
+                descending[i] = i
+            count = len(block) if feature[root] != LEAF else 0
+            while count:
+                still = np.uint32(0)
+                for k in range(count):
+                    row = descending[k]
+                    at = node[row]
+                    at = np.uint32(at + lower[at] + (block[row, np.uint32(feature[at])] > threshold[at]))
+                    node[row] = at
+                    descending[still] = row
+                    still = np.uint32(still + (feature[at] != LEAF))
+                count = int(still)
+            for i in range(len(block)):
+                block_sums[i] += value[node[i]]

@@ -39,7 +39,8 @@ class Layer:
         """Log-odds of the rare class in the stream as it is."""
         sampling_shift = log(self._fitted_gains[1] / self._fitted_gains[0])
         distortion = self._costs.margin_shift(amount) + sampling_shift
-        return self._learner.margin(features) + self._adapter.trees.margin(features) - distortion
+        margin = self._learner.margin(features) - distortion
+        return margin + self._adapter.trees.margin(features) if self._adapter.has_weights else margin
 
     def ablated_margins(self, features: np.ndarray, amount: np.ndarray, typical: np.ndarray) -> np.ndarray:
         """By row: the margin with each feature in turn set to its typical value, and last the margin as it is."""

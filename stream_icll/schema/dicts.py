@@ -78,12 +78,12 @@ class DictReader:
         words = None
         if values is None:
             values = cells.copy()
-            words = np.zeros(len(cells), np.uint64)
+            words = array("Q", bytes(8 * len(cells)))
             for at, cell in enumerate(cells):
-                if isinstance(cell, float):
-                    continue
                 if type(cell) is str:
                     values[at], words[at] = self._caches[at][cell]
+                elif isinstance(cell, float):
+                    continue
                 elif cell is None or type(cell) is int:
                     values[at], words[at] = self._caches[at][str(cell)]
                 elif isinstance(cell, dict):
@@ -95,7 +95,7 @@ class DictReader:
         if any_long:
             for at in np.flatnonzero(np.isnan(numbers)).tolist():
                 _, codes[at] = self._caches[at][spell(cells[at])]
-        return Cells(numbers, codes if words is None else codes | words)
+        return Cells(numbers, codes if words is None else codes | np.frombuffer(words, np.uint64))
 
     def read_many(self, frame: "pd.DataFrame") -> Cells:
         """A frame's rows, each as `read_one` would read it."""

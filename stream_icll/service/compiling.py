@@ -28,7 +28,7 @@ STEPS = 5
 
 def compile_loops(settings: ModelSettings, stop: Event) -> None:
     """Run a few made-up payments through a detector that is thrown away. Compiled loops only take a moment to load."""
-    log.info("Preparing the numeric loops; compiling them, as a first run must, takes about half a minute")
+    log.info("Preparing the numeric loops; compiling them, as a first run must, takes about 15 seconds")
     settings = replace(settings, learner="trees", layer1_learner=None, histories=True)
     state = EphemeralState(ROLES, MemoryTransactionStore())
     processor = Processor(state, settings, AlertSettings(policy="threshold", threshold=0))

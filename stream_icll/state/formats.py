@@ -265,7 +265,7 @@ _MODEL = {
         "frauds": None,
         "blend": {
             "trees": {
-                "nodes": ("feature", "threshold", "lower", "upper", "value"),
+                "nodes": ("feature", "threshold", "lower", "value"),
                 "roots": None,
                 "intercept": None,
             },
