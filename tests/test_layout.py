@@ -9,7 +9,7 @@ ROOT = Path(__file__).parent.parent
 ORDER = """
     __main__ __init__ notebook cli producer service web offline estimators processor files kafka state monitor engine
     decisions rules model icll imbalance features simulator schema settings hashtable hashing serialization
-    columns background jit durations errors
+    columns jit durations errors
 """.split()  # noqa: SIM905
 TRANSPORTS = {"files", "kafka", "web"}
 

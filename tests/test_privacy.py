@@ -70,7 +70,8 @@ def readable(cell):
 def test_only_segments_are_stored_or_shown_by_value(state, personal, caplog, tmp_path_factory):
     backup = tmp_path_factory.mktemp("backup")
     with caplog.at_level(logging.DEBUG, "stream_icll"), InProcess(state).running() as service:
-        scores = service.feed(streams.transactions(personal), streams.labels(personal))
+        service.live(streams.transactions(personal), streams.labels(personal), every=streams.DAY)
+        scores = service.published("scores")
         with serve_http("127.0.0.1:0", service.service.monitor, service.service.metrics) as url:
             pages = b"".join(
                 urllib.request.urlopen(url + path).read() for path in [*ASSETS, "/api/dashboard", "/metrics"]

@@ -252,7 +252,9 @@ def test_a_flood_of_versions_does_not_push_out_yesterdays():
 
 def test_a_transaction_that_comes_by_itself_takes_under_a_kilobyte(tmp_path):
     with open_storage(StateSettings(state_dir=tmp_path)) as storage:
-        traffic = Traffic(streams.recovered(storage), per_day=100_000, rows=5_000, only_fraud=True)
+        traffic = Traffic(
+            streams.recovered(storage, window=500), per_day=100_000, rows=5_000, only_fraud=True
+        )
         traffic.send(4_000, size=1_000)
         before = stored_bytes(storage.database)
         traffic.send(500, size=1)

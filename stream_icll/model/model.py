@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
 
-from stream_icll.background import background_thread
 from stream_icll.columns import widen
 from stream_icll.durations import DAY
 from stream_icll.features.listing import Feature
@@ -283,7 +282,7 @@ class Model:
         layers = (self.fit.layers if self.fit else self._unfitted).clone()
         seed = (self.settings.seed, self.last_version)
         sees_alerts = self.window.sees_its_alerts(self.now)
-        thread = background_thread("refresh")
+        thread = ThreadPoolExecutor(1, "refresh")
         blend = self.fit.blend if self.fit else Blend()
         fit = thread.submit(
             refit,

@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
-from stream_icll.background import background_thread
 from stream_icll.serialization import StateDict
 from stream_icll.state.checkpoints import NO_CHECKPOINT, Checkpoint, worth_keeping
 from stream_icll.state.storage import Storage
@@ -31,7 +30,7 @@ class Checkpointer:
         self._storage = storage
         self._retention = retention
         self._check_current = check_current
-        self._thread = background_thread("checkpoint")
+        self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._writing: _Writing | None = None
         self._latest = NO_CHECKPOINT
         self._rested_at = 0.0

@@ -3,12 +3,12 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from math import inf
 from pathlib import Path
 from typing import Any, ClassVar
 
-from stream_icll.background import background_thread
 from stream_icll.errors import StorageError
 from stream_icll.state.database import Database
 
@@ -35,7 +35,7 @@ class _LogCopier:
 
     def __init__(self, path: Path) -> None:
         self._connection = _connect(path)
-        self._thread = background_thread("log")
+        self._thread = ThreadPoolExecutor(1, "log")
         self._due_at = time.monotonic() + COPY_LOG_EVERY
 
     def start_if_due(self) -> None:
