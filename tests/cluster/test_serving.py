@@ -138,7 +138,7 @@ def test_compressed_and_huge_messages_stop_nothing(deployment, cluster, topics):
     cluster.create([topics.transactions])
     for codec in codecs:
         cluster.send(topics.transactions, [{"id": codec, "time": 1, "x": "a" * 500}], compression_type=codec)
-    cluster.send(topics.transactions, [b"x" * 1_048_000, None], key=b"k")
+    cluster.send(topics.transactions, [b"x" * 1_048_000, None, b""], key=b"k")
     cluster.send(topics.transactions, [{"id": "huge key", "time": 2}], key=b"k" * 1_048_000)
     with deployment.serve():
         assert [score["id"] for score in cluster.scores(topics.scores, 5)] == [*codecs, "huge key"]

@@ -6,7 +6,8 @@ MARKUP = "</script><!--<img src=x onerror=alert(1)>$title&amp;"
 PHONE = {"width": 390, "height": 800}
 _PAINTED = """canvas => {
     const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-    return data.some((red, i) => i % 4 == 0 && data[i + 3] > 200 && Math.abs(red - data[i + 2]) > 80);
+    const isVivid = (i) => Math.abs(data[i] - data[i + 1]) + Math.abs(data[i + 1] - data[i + 2]) > 80;
+    return data.some((_, i) => i % 4 == 0 && data[i + 3] > 200 && isVivid(i));
 }"""
 _RECORD_TEXT = """
     const { fillText, clearRect } = CanvasRenderingContext2D.prototype;

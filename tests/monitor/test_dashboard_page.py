@@ -25,7 +25,6 @@ from tests.monitor.pages import (
     tile,
 )
 from tests.monitor.planted import planted
-from tests.rig import until
 
 
 def showing(monitor):
@@ -45,13 +44,14 @@ def test_the_dashboard_goes_from_empty_to_a_wave_to_unreachable(page, wave):
         service.monitor = wave
         for _ in range(4):
             service.now += 2
-            time.sleep(0.2)  # its charts are by the wall clock
-            service_metrics.step(1_000, 0.01)
+            time.sleep(0.3)  # its charts are by the wall clock
+            service_metrics.step(500, 0.01)
+            service_metrics.step(500, 0.03)
             service_metrics.beat(broker_ok=True, ready=True, lag=12)
         expect(verdicts).to_have_text(["Healthy", "Up", "Inputs have shifted"])
         expect(page.locator("#verdicts")).to_contain_text("500 transactions a second, lag 12")
         expect(page.locator(".empty:visible")).to_have_count(0)
-        until(lambda: charts_drawn(page) == 7)
+        assert charts_drawn(page) == 7
         for place in ".incident", ".reason", ".id", "#verdicts":
             expect(page.locator(place)).to_contain_text(MARKUP)
         assert page.locator("img").count() == 0
