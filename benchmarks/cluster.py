@@ -24,6 +24,7 @@ from tests.deployment import Deployment, Topics
 CLIENTS = ("kafka-python", "confluent")
 RATE = 500  # transactions a second, each with its label
 PARTITIONS = 3
+CLOSING = 250  # transactions: enough to outvote a backlog that has set the clock back
 
 payments = streams.payments(days=60, per_day=3_000)
 
@@ -70,11 +71,11 @@ def under_load(
         finally:
             stop.set()
     sent = producing.result()
-    deployment.finish(service, payments[:sent], url)
-    scores = deployment.cluster.read(deployment.topics.scores, lambda records: len(records) > sent)
-    pause = np.diff(np.sort([record.timestamp for record in scores])[:-1]).max() / 1000
+    deployment.finish(service, payments[:sent], url, CLOSING)
+    scores = deployment.cluster.read(deployment.topics.scores, lambda records: len(records) >= sent + CLOSING)
+    pause = np.diff(np.sort([record.timestamp for record in scores])[:-CLOSING]).max() / 1000
     print(
-        f"{name}, {deployment.client}: {sent:,} transactions, all scored ({len(scores) - sent - 1:,} twice) and"
+        f"{name}, {deployment.client}: {sent:,} transactions, all scored ({len(scores) - sent - CLOSING:,} twice) and"
         f" learned once; longest pause in the scores {pause:.1f} s; {service.log().count('Joining') - 1} reconnections"
     )
 

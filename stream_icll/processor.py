@@ -121,11 +121,15 @@ class Processor:
         has_messages = bool(len(batch.transactions) or len(batch.labels) or batch.required_roles)
         with state.transaction():
             # 1. Begin, and learn what other workers have committed.
-            state.begin(has_messages=has_messages)
+            state.begin(will_step=has_messages)
             self._catch_up()
+            is_due = not has_messages and self._has_due(batch)
+            if is_due:
+                state.begin(will_step=True)
+                self._catch_up()
 
             # 2. Score, decide and learn. What this changes in the state is held back.
-            if has_messages or self._has_due(batch):
+            if has_messages or is_due:
                 step = self.detector.step(
                     batch.transactions, batch.labels, batch.witness, batch.watermark, batch.cell, batch.column
                 )

@@ -58,14 +58,18 @@ class Deployment:
         self.cluster.send(self.topics.transactions, self.transactions(start, stop), partition)
         self.cluster.send(self.topics.labels, self.labels(start, stop), partition)
 
-    def finish(self, service, rows, state=None):
-        """Stop the service once it has caught up. It must have scored these rows, and learned each label once."""
-        last = self.transactions(0, 1)[0] | {"id": "last", "time": int(rows.time.max()) + 60}
-        self.cluster.send(self.topics.transactions, [last])
-        scores = self.cluster.scores(self.topics.scores, len(rows) + 1)
-        expected = (len(rows) + 1, len(rows), rows.fraud.sum())
+    def finish(self, service, rows, state=None, closing=1):
+        """Stop the service once it has caught up. It must have scored these rows, and learned each label once.
+
+        So many later transactions are sent to make the last labels due.
+        """
+        later = self.transactions(0, 1)[0] | {"time": int(rows.time.max()) + 60}
+        last_ids = [f"last{at}" for at in range(closing)]
+        self.cluster.send(self.topics.transactions, [later | {"id": each} for each in last_ids])
+        scores = self.cluster.scores(self.topics.scores, len(rows) + closing)
+        expected = (len(rows) + closing, len(rows), rows.fraud.sum())
         until(lambda: streams.remembered(state or self.state)[:2] >= expected[:2], what="every label")
         assert service.stop() == 0
-        assert {score["id"] for score in scores} == {*rows.id, "last"}
+        assert {score["id"] for score in scores} == {*rows.id, *last_ids}
         assert streams.remembered(state or self.state) == expected
         assert "Traceback" not in service.log()

@@ -67,6 +67,9 @@ def test_a_label_that_two_workers_get_at_once_is_learned_once(workers, database_
     counts = process(slow, 100, ["c"], frauds=["a"], meanwhile=the_turn_is_taken)
     assert counts["labels_duplicate"] == 1
     assert streams.remembered(database_url) == (4, 1, 1)
+    # Also for a step without messages, which applies a label that had been waiting.
+    process(quick, 200, ["e"], frauds=["e"])
+    assert process(slow, 0, [], meanwhile=the_turn_is_taken)["labels_learned"] == 1
 
 
 def test_a_payment_that_two_workers_get_at_once_is_counted_once(workers, database_url):

@@ -76,6 +76,8 @@ def _drivers(
 def _concentration(
     segments: Segments, during: Sampled, before: Sampled, usual_part: float
 ) -> tuple[Concentration, ...]:
+    """A row counts once at most: those that a held-out or sampled one stands for were not on its card."""
+    during = Sampled.of(during, weight=np.minimum(during.weight, 1))
     found = []
     for kind, name in enumerate(segments.entity_names[: during.entities.shape[1]]):
         entities = during.entities[:, kind : kind + 1]

@@ -91,9 +91,9 @@ class StateManager:
                 narrow_checkpoint(state, retirement)
         return state
 
-    def begin(self, *, has_messages: bool) -> None:
-        """The start of a step's transaction."""
-        if has_messages and time.monotonic() < self._cautious_until:
+    def begin(self, *, will_step: bool) -> None:
+        """The start of a transaction; and again, if it only then turns out to have a step to take."""
+        if will_step and time.monotonic() < self._cautious_until:
             self._database.take_turn()
         self.transactions.follow()
 
@@ -191,7 +191,7 @@ class EphemeralState:
     def load(self) -> None:
         return None
 
-    def begin(self, *, has_messages: bool) -> None:
+    def begin(self, *, will_step: bool) -> None:
         pass
 
     def read_journal(self) -> list[JournalEntry]:

@@ -1,9 +1,12 @@
 """Where a rise comes from, and how it ends, on streams whose truth is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from stream_icll.durations import DAY
+from stream_icll.monitor.drivers import with_drivers
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.samples import WHOLE
 from stream_icll.monitor.view import stream_view
@@ -25,6 +28,17 @@ def test_a_rise_names_what_drives_it(attack):
     assert f"driven by {column} {value} (" in incident.summary
     spread = {each["entity"]: each["for_half"] for each in incident.concentration}
     assert spread["card"] > 20 and (spread["merchant"] == 1) == (attack == "one merchant")
+
+
+def test_a_held_out_fraud_does_not_make_its_card_the_cause():
+    stream, _ = planted("one merchant", seed=0, length=36)
+    monitor = stream.watch()[0]
+    frauds = monitor.segments.frauds.rows
+    frauds.weight[frauds.time > 30 * DAY] *= np.resize(
+        [20, *[1] * 49], np.count_nonzero(frauds.time > 30 * DAY)
+    )
+    change = with_drivers(replace(monitor.confirmed_rate.change, explained_for=None), monitor.segments)
+    assert change.concentration[0].entity == "card" and change.concentration[0].for_half > 50
 
 
 @pytest.mark.parametrize("attack", ["general, in proportion", "general, on all traffic"])
