@@ -80,8 +80,9 @@ def test_a_topic_that_is_recreated_under_a_running_service_loses_nothing(deploym
         with service.suspended():
             deployment.cluster.recreate(deployment.topics.transactions)
             deployment.send(300, 1_000)
-        deployment.finish(service, deployment.payments[:1_000])
-        assert "created anew" in service.log()
+        service.says("created anew")
+        # It may have read the new topic's end before its start, whose older rows would outvote a single later one.
+        deployment.finish(service, deployment.payments[:1_000], closing=250)
 
 
 def test_a_state_that_moves_to_another_cluster_is_refused_and_keeps_its_model(deployment, own_cluster):
