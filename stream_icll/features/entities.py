@@ -9,7 +9,7 @@ from stream_icll.columns import widen
 from stream_icll.features import histories, links, pairs
 from stream_icll.features.histories import EntityLabels, Histories
 from stream_icll.features.links import Links
-from stream_icll.features.listing import Feature, encoded_features
+from stream_icll.features.listing import Feature, key_columns
 from stream_icll.features.pairs import PairHistories
 from stream_icll.hashing import hash_ids, scramble
 from stream_icll.serialization import StateDict
@@ -42,19 +42,17 @@ class EntityFeatures:
     def locate(self, listed: Sequence[Feature]) -> list[Feature]:
         """Returns the features that the list lacks."""
         entities = self._entities
-        key_columns = {
-            each.subject: at for at, each in enumerate(encoded_features(listed)) if each.kind == "category"
-        }
-        habits = self._habits(listed, [name for name in key_columns if name not in entities])
+        category_columns = key_columns(listed)
+        habits = self._habits(listed, [name for name in category_columns if name not in entities])
         directed = [*self._pairs, *((second, first) for first, second in self._pairs)]
         linked = [(entities[owner], entities[other]) for owner, other in directed] + habits
         self._link_owners = [entities.index(owner) for owner, _ in linked]
         # Among the entities and, after them, the categories' keys.
         self._link_values = [other for _, other in directed] + [
-            len(entities) + key_columns[name] for _, name in habits
+            len(entities) + category_columns[name] for _, name in habits
         ]
         self._link_kinds = hash_ids(other for _, other in linked)
-        self._keys_width = len(entities) + max(key_columns.values(), default=-1) + 1
+        self._keys_width = len(entities) + max(category_columns.values(), default=-1) + 1
 
         def of_link(owner: str, other: str) -> list[Feature | None]:
             kept = ["share"] if (owner, other) in habits else links.FEATURES

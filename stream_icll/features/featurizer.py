@@ -12,7 +12,13 @@ from stream_icll.features.categories import Categories, CategoryLabels
 from stream_icll.features.entities import UNLISTED, EntityFeatures
 from stream_icll.features.histories import EntityLabels
 from stream_icll.features.labelled import LARGEST_DEVIATION
-from stream_icll.features.listing import Feature, computed_positions, encoded_features, input_features
+from stream_icll.features.listing import (
+    Feature,
+    computed_positions,
+    encoded_features,
+    input_features,
+    key_columns,
+)
 from stream_icll.hashing import pair_keys
 from stream_icll.jit import jit
 from stream_icll.schema.encoder import MAX_COLUMNS, Transactions
@@ -80,9 +86,7 @@ class Featurizer:
         self._unlisted = [feature for feature in self._built_in if feature not in position]
         self._unlisted += self.entities.locate(self.features)
         self._encoded = encoded_features(self.features)
-        self.key_columns = {
-            each.subject: at for at, each in enumerate(self._encoded) if each.kind == "category"
-        }
+        self.key_columns = key_columns(self.features)
         self.encoded_at = np.array(
             [position[each] for kind, subject, _ in self._encoded for each in _encodings(kind, subject)],
             np.intp,

@@ -45,6 +45,11 @@ def encoded_features(features: Sequence[Feature]) -> list[Feature]:
     return [each for each in features if each.aspect == "share" and each.kind in ("pair", "category")]
 
 
+def key_columns(features: Sequence[Feature]) -> dict[str, int]:
+    """By category: its place among the encoded features, which is its column in a matrix of keys."""
+    return {each.subject: at for at, each in enumerate(encoded_features(features)) if each.kind == "category"}
+
+
 def input_features(features: Sequence[Feature]) -> list[Feature]:
     """One for each of the user's columns; for a category, its share of traffic."""
     return [each for each in features if each.is_input and each.aspect in ("", "share")]

@@ -42,7 +42,6 @@ class Adapter:
         self._regression = linear_model.LogisticRegression(optim.SGD(1.0), intercept_lr=0)
         self._ranges = Trees.empty()  # a tree for each feature, whose leaves are its ranges
         self.trees = Trees.empty()  # those that have any weight, with it, for scoring a batch at once
-        self.has_weights = False
         self._scales = np.empty((0, LEAVES))  # each range's value as an input; 0 unless it is a tail
         self._weights = np.empty((0, LEAVES))
         # River's weights cannot be set, so what fading or a restart does to them is kept beside them.
@@ -108,7 +107,6 @@ class Adapter:
         self._weights = weights
         value = np.sign(weights) * (np.abs(weights) - DEAD_BAND).clip(0)
         self.trees = Trees.of(self._ranges, value=value)[value.any(axis=1)]
-        self.has_weights = bool(len(self.trees))
 
     def state(self) -> StateDict:
         trees = self._ranges

@@ -19,9 +19,9 @@ def find_edges(features: np.ndarray, rare: np.ndarray, rng: np.random.Generator)
     """
     classes = (np.flatnonzero(rare), np.flatnonzero(~rare))
     sample = np.concatenate([rng.choice(members, SAMPLE_PER_CLASS) for members in classes if len(members)])
-    ordered = np.sort(np.ascontiguousarray(features[sample].T))
+    ordered, present = _sorted_columns(features[sample])
     edges = np.full((len(ordered), BINS), np.inf, np.float32)
-    _fill_edges(ordered, np.count_nonzero(~np.isnan(ordered), axis=1), edges)
+    _fill_edges(ordered, present, edges)
     return edges
 
 
@@ -35,10 +35,15 @@ def find_tail_edges(features: np.ndarray) -> np.ndarray:
 
 def quantiles(features: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """By feature and share: a value that occurs, or infinity if all are missing."""
-    ordered = np.sort(np.ascontiguousarray(features.T))
-    present = np.count_nonzero(~np.isnan(ordered), axis=1)[:, None]
-    values = np.take_along_axis(ordered, (shares * present).astype(np.intp), axis=1)
+    ordered, present = _sorted_columns(features)
+    values = np.take_along_axis(ordered, (shares * present[:, None]).astype(np.intp), axis=1)
     return np.ascontiguousarray(np.where(np.isnan(values), np.float32(np.inf), values))
+
+
+def _sorted_columns(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By feature: its values in order, the missing ones last; and how many are not missing."""
+    ordered = np.sort(np.ascontiguousarray(features.T))
+    return ordered, np.count_nonzero(~np.isnan(ordered), axis=1)
 
 
 @jit
@@ -46,7 +51,7 @@ def _fill_edges(sorted_columns: np.ndarray, present_counts: np.ndarray, edges: n
     for column, values in enumerate(sorted_columns):
         edges[column, 0] = -np.inf
         edge_count = 1
-        present = present_counts[column]  # missing values sort last
+        present = present_counts[column]
         bin_start = 0
         for i in range(1, present):
             # After a value that fills several bins, the remaining ones are spread over what is left.

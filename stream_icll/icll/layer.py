@@ -40,7 +40,8 @@ class Layer:
         sampling_shift = log(self._fitted_gains[1] / self._fitted_gains[0])
         distortion = self._costs.margin_shift(amount) + sampling_shift
         margin = self._learner.margin(features) - distortion
-        return margin + self._adapter.trees.margin(features) if self._adapter.has_weights else margin
+        adapted = self._adapter.trees
+        return margin + adapted.margin(features) if adapted.value.size else margin
 
     def ablated_margins(self, features: np.ndarray, amount: np.ndarray, typical: np.ndarray) -> np.ndarray:
         """By row: the margin with each feature in turn set to its typical value, and last the margin as it is."""

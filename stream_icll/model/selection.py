@@ -1,6 +1,7 @@
 """Acting on alerts hides their outcomes. This is how much each example counts for, given what was hidden."""
 
 from collections.abc import Sized
+from typing import Protocol
 
 import numpy as np
 
@@ -33,7 +34,14 @@ def is_unknowable(rows: Examples, unconfirmed: np.ndarray) -> np.ndarray:
     return unknowable
 
 
-def stands_for(rows: Examples) -> np.ndarray:
+class Decided(Protocol):
+    """Any table of transactions that has their decisions."""
+
+    action: np.ndarray
+    pass_probability: np.ndarray
+
+
+def stands_for(rows: Decided) -> np.ndarray:
     """The inverse of a held-out row's probability of being let through, and 1 for any other."""
     return 1 / np.where(rows.action == Action.HOLD_OUT, rows.pass_probability.astype(float), 1.0)
 

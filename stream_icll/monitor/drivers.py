@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import rel_entr
 
 from stream_icll.durations import DAY
 from stream_icll.monitor.incidents import Change, Concentration, Driver
 from stream_icll.monitor.samples import Sampled
 from stream_icll.monitor.segments import Segments, clump_size, totals
+from stream_icll.monitor.series import divergence
 
 BEFORE = 35 * DAY  # that a rise is compared with
 LEAST_SHARE = 0.2  # of the rise, for a value to be named
@@ -51,12 +51,14 @@ def _drivers(
     """
     values = segments.values(during)
     keys = np.unique(values[values != 0])
-    observed, usual, busy = (_shares(segments.values(rows), rows, keys) for rows in (during, before, traffic))
+    observed = _shares(values, during, keys)
+    usual = _shares(segments.values(before), before, keys)
+    busy = _shares(segments.values(traffic), traffic, keys)
     share = (observed - usual_part * usual) / (1 - usual_part)
     ordinary = np.maximum(usual, busy)
     ordinary *= ORDINARY_ODDS / (1 + (ORDINARY_ODDS - 1) * ordinary)
     expected = (usual_part * usual + (1 - usual_part) * ordinary).clip(1 / (len(traffic) + 2), 1 - 1e-6)
-    divergence = rel_entr(observed, expected) + rel_entr((1 - observed).clip(0), 1 - expected)
+    surprise = divergence(observed, expected)
 
     found = []
     for at in np.flatnonzero((share >= LEAST_SHARE) & (observed > expected)).tolist():
@@ -65,10 +67,10 @@ def _drivers(
             continue
         kinds = [kind for kind, entity in enumerate(segments.entity_names[:1]) if entity != name.column]
         own = during[(values == keys[at]).any(axis=1)]
-        evidence = during.weight.sum() * divergence[at] / clump_size(own, before, kinds)
+        evidence = during.weight.sum() * surprise[at] / clump_size(own, before, kinds)
         if evidence > EVIDENCE + np.log(len(keys)):
             found.append(
-                (divergence[at], keys[at], Driver(name.column, name.value, min(float(share[at]), 1.0)))
+                (surprise[at], keys[at], Driver(name.column, name.value, min(float(share[at]), 1.0)))
             )
     return {key: driver for _, key, driver in sorted(found, reverse=True)[:MOST_DRIVERS]}
 

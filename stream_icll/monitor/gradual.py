@@ -1,10 +1,9 @@
 """The test for a rise that is spread over months, which a moving baseline follows without a word."""
 
 import numpy as np
-from scipy.special import rel_entr
 
 from stream_icll.monitor.incidents import Change
-from stream_icll.monitor.series import RISE, WEEK, RateSeries
+from stream_icll.monitor.series import RISE, WEEK, RateSeries, divergence
 
 # Whole weeks, so that every weekday weighs the same. The longer is for streams with few frauds.
 LATEST = (4 * WEEK, 8 * WEEK)
@@ -33,7 +32,7 @@ def find_gradual_rise(baseline: RateSeries, earliest_start: float) -> Change | N
             continue
         share = latest.events.sum() / frauds
         ordinary = 1 / (1 + earlier.exposure().sum() / (ORDINARY_RATIO * exposure))
-        evidence = frauds * (rel_entr(share, ordinary) + rel_entr(1 - share, 1 - ordinary))
+        evidence = frauds * divergence(share, ordinary)
         if evidence > EVIDENCE * earlier.dispersion(np.inf):
             return Change(
                 "fraud_rise",

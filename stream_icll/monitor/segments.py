@@ -7,10 +7,10 @@ import numpy as np
 
 from stream_icll.columns import widen
 from stream_icll.hashing import draws
+from stream_icll.model.selection import stands_for
 from stream_icll.monitor.cohorts import plausible_amounts
 from stream_icll.monitor.observations import Scored, StatusChanges
 from stream_icll.monitor.samples import Sample, Sampled
-from stream_icll.schema.actions import Action
 from stream_icll.schema.labels import Status
 from stream_icll.serialization import StateDict
 
@@ -61,8 +61,7 @@ class Segments:
             _, last = np.unique(changes.key[::-1], return_index=True)
             latest = changes[np.sort(len(changes) - 1 - last)]
             frauds = latest[latest.status == Status.FRAUD]
-            stands_for = 1 / np.where(frauds.action == Action.HOLD_OUT, frauds.pass_probability, 1)
-            self.frauds.offer(_sampled(frauds, stands_for))
+            self.frauds.offer(_sampled(frauds, stands_for(frauds)))
 
     def values(self, rows: Sampled) -> np.ndarray:
         """By row: the keys of its segment values and of its amount band."""

@@ -1,9 +1,10 @@
 """A rate by cohort, and what is ordinary for it: its overdispersion, and its daily and weekly seasonality."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy.special import rel_entr
 
 from stream_icll.columns import Columns
 from stream_icll.durations import DAY
@@ -24,6 +25,11 @@ DISPERSION_Z = 3  # standard errors above 1, so that chance alone seldom raises 
 
 SEASONS = ((DAY, 7), (WEEK, 4))  # periods, and how many earlier ones are compared: a week's and a month's
 SEASONAL_Z = 2.5  # standard deviations, so that noise in earlier periods seldom excuses a real change
+
+
+def divergence(share: Any, expected: Any) -> Any:
+    """Kullback and Leibler's, of one share from another: the log likelihood ratio for each event."""
+    return rel_entr(share, expected) + rel_entr(np.maximum(1 - share, 0), 1 - expected)
 
 
 def suffix_sums(values: np.ndarray) -> np.ndarray:

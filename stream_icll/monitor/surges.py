@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import rel_entr
 
 from stream_icll.monitor.incidents import Change, Driver
 from stream_icll.monitor.rates import SETTLE_TIME
 from stream_icll.monitor.samples import WHOLE, Sampled
 from stream_icll.monitor.segments import Segments, clump_size, totals
+from stream_icll.monitor.series import divergence
 from stream_icll.serialization import StateDict
 
 # Of the latest frauds. Each is set against at least twice as many before it.
@@ -129,7 +129,7 @@ def _evidence(recent: np.ndarray, overall: np.ndarray, odds: float) -> np.ndarra
     """Given a value's frauds, against each falling in the window at these odds."""
     share = (recent / np.maximum(overall, 1e-9)).clip(0, 1)
     ordinary = odds / (1 + odds)
-    return overall * (rel_entr(share, ordinary) + rel_entr(1 - share, 1 - ordinary)) * (share > ordinary)
+    return overall * divergence(share, ordinary) * (share > ordinary)
 
 
 def _judged(

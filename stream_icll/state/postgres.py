@@ -122,9 +122,8 @@ class PostgreSQL(Database):
         if self.has_turn:
             return store
         count = len(next(iter(columns.values())))
-        start = -count - secrets.randbits(
-            62
-        )  # at random, since a number that two workers used would make one wait
+        # At random, since a number that two workers used would make one wait.
+        start = -count - secrets.randbits(62)
         store(start)
         statement = (
             f"UPDATE {table} SET {numbered_by} = {numbered_by} + ? WHERE {numbered_by} BETWEEN ? AND ?"
