@@ -41,7 +41,9 @@ def chargebacks(rows):
 def warm_start(stream, tmp_path_factory):
     folder = tmp_path_factory.mktemp("warm")
     state = StateSettings(state_dir=folder / "state")
-    streams.backtest(between(stream, 0, WARM), folder, delay=(DELAY, DELAY), state=state)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checkpointer, "REST", 0)  # so that the machine's speed does not choose the checkpoints
+        streams.backtest(between(stream, 0, WARM), folder, delay=(DELAY, DELAY), state=state)
     return state.state_dir
 
 
@@ -218,7 +220,7 @@ def test_a_rollback_leaves_the_model_as_if_nothing_had_happened(warm, stream, mo
     assert not service.incidents("labels_stopped")
 
 
-def test_a_rollback_keeps_labels_that_came_before_the_version_but_fell_due_after_it(warm, stream):
+def test_a_rollback_to_the_warm_start_keeps_all_its_labels_even_those_that_fell_due_later(warm, stream):
     history = between(stream, 0, WARM)
     with warm().running() as service, open_storage(service.service.state) as storage:
         version = versions.kept_versions(storage)[-1]

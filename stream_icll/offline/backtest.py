@@ -30,7 +30,7 @@ from stream_icll.schema.encoder import Transactions, id_keys
 from stream_icll.schema.history import Chunk
 from stream_icll.schema.labels import Labels
 from stream_icll.settings import AlertSettings, FileSettings, ModelSettings, Roles, StateSettings
-from stream_icll.state.filling import finish_filling, open_to_fill
+from stream_icll.state.filling import finish_warm_start, open_to_fill
 from stream_icll.state.manager import EphemeralState, StateManager
 
 T = TypeVar("T")
@@ -215,7 +215,7 @@ def open_backtest(
             served = replace(history.roles, id=roles.id, time=roles.time, time_unit=roles.time_unit)
             storage = stack.enter_context(open_to_fill(state, "warm start"))
             manager = StateManager(storage, served, model, state.hash_key)
-            finish_state = partial(finish_filling, storage)
+            finish_state = partial(finish_warm_start, storage)
         else:
             manager = EphemeralState(history.roles, MemoryTransactionStore(_fraud_keys(history)))
         processor = Processor(manager, model, alerts)

@@ -30,6 +30,16 @@ def open_to_fill(settings: StateSettings, job: str) -> Iterator[Storage]:
         yield storage
 
 
+def finish_warm_start(storage: Storage) -> None:
+    """Its last version is made to stand for the whole history, so that a rollback to it withdraws none of that."""
+    with storage.database.transaction():
+        storage.database.take_turn()
+        listed = storage.checkpoints.listed()
+        between = listed[1:-1]  # the first is the fallback, should the last be damaged
+        storage.checkpoints.drop(each for each in between if each.version == listed[-1].version)
+    finish_filling(storage)
+
+
 def finish_filling(storage: Storage, metadata: Metadata | None = None) -> None:
     """With this metadata, if it is given."""
     with storage.database.transaction():
