@@ -22,7 +22,10 @@ from tests.rig.waiting import free_port, is_listening
 
 PER_DAY = 5_000
 # Transactions in each phase.
-WARM_UP, PACED, FLAT_OUT, ARRAYS = 60_000, 15_000, 40_000, 40_000
+WARM_UP = 60_000
+PACED = 15_000
+FLAT_OUT = 40_000
+ARRAYS = 40_000
 RATE = 500
 CONNECTIONS = 32
 LABELS_EVERY = 100  # transactions, in one request

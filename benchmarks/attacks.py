@@ -1,10 +1,11 @@
 """Planted attacks: whether the monitor finds them, and names the right segment. Arguments: the parts to run."""
 
-import sys
 from collections import Counter
 
 import numpy as np
 
+from benchmarks.parts import run_parts
+from stream_icll.durations import DAY
 from tests.monitor.planted import ATTACKS, planted, rising_slowly
 
 SEEDS = range(20)
@@ -26,7 +27,7 @@ def named() -> None:
             tally["raised before it"] += len({each.id for each in messages} - {each.id for each in own})
             tally["incidents"] += len({each.id for each in own})
             if own:
-                delays.append((own[0].detected - stream.attack_start) / 86_400)
+                delays.append((own[0].detected - stream.attack_start) / DAY)
                 story = [each for each in own if each.id == own[0].id]
                 tally["found"] += 1
                 tally["right at first"] += first_driver(story[0]) == truth
@@ -42,12 +43,8 @@ def slow() -> None:
         days = []
         for seed in SEEDS:
             incidents = rising_slowly(seed, rows_a_day).watch()[0].incidents
-            days.append(
-                min(
-                    (each.detected / 86_400 for each in incidents if each.detected > 60 * 86_400),
-                    default=np.inf,
-                )
-            )
+            detected = [each.detected / DAY for each in incidents]
+            days.append(min((day for day in detected if day > 60), default=np.inf))
         found = np.isfinite(days).sum()
         print(f"{rows_a_day:,} rows a day: found in {found} of {len(SEEDS)}, on day {np.median(days):.0f}")
 
@@ -57,11 +54,9 @@ def steady() -> None:
     kinds = Counter()
     for seed in SEEDS:
         for incident in planted(None, seed, length=200)[0].watch()[0].incidents:
-            kinds[incident.kind + " (gradual)" * ("gradually" in incident.summary)] += 1
+            kinds["gradual rise" if "gradually" in incident.summary else incident.kind] += 1
     print({kind: count / (2 * len(SEEDS)) for kind, count in kinds.items()}, "a million rows")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (named, slow, steady)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(named, slow, steady)

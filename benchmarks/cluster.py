@@ -3,12 +3,12 @@ every label is learned once."""
 
 import json
 import sqlite3
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import wraps
 from pathlib import Path
 from signal import SIGCONT, SIGSTOP
 from threading import Event
@@ -18,6 +18,7 @@ import numpy as np
 import psycopg
 from kafka.admin import ConfigResource
 
+from benchmarks.parts import run_parts
 from tests import rig, streams
 from tests.deployment import Deployment, Topics
 
@@ -91,23 +92,29 @@ def await_replicas(deployment: Deployment) -> None:
 
 
 def rolling_restart(client: str) -> None:
-    with deployed(client, 3) as deployment, deployment.serve(group=[]) as service:  # noqa: SIM117
-        with under_load("rolling restart", deployment, service):
-            for broker in deployment.cluster.nodes[1:]:
-                broker.stop()
-                broker.restart()
-                await_replicas(deployment)
+    with (
+        deployed(client, 3) as deployment,
+        deployment.serve(group=[]) as service,
+        under_load("rolling restart", deployment, service),
+    ):
+        for broker in deployment.cluster.nodes[1:]:
+            broker.stop()
+            broker.restart()
+            await_replicas(deployment)
 
 
 def killed_leader(client: str) -> None:
-    with deployed(client, 3) as deployment, deployment.serve(group=[]) as service:  # noqa: SIM117
-        with under_load("killed leader", deployment, service):
-            cluster = deployment.cluster
-            leader = cluster.nodes[cluster.describe(deployment.topics.transactions)[0]["leader_id"]]
-            leader.kill()
-            time.sleep(20)
-            leader.restart()
-            await_replicas(deployment)
+    with (
+        deployed(client, 3) as deployment,
+        deployment.serve(group=[]) as service,
+        under_load("killed leader", deployment, service),
+    ):
+        cluster = deployment.cluster
+        leader = cluster.nodes[cluster.describe(deployment.topics.transactions)[0]["leader_id"]]
+        leader.kill()
+        time.sleep(20)
+        leader.restart()
+        await_replicas(deployment)
 
 
 def trailing_watermark(client: str) -> None:
@@ -143,8 +150,26 @@ def trailing_watermark(client: str) -> None:
     print(f"trailing watermark, {client}: taken for no loss")
 
 
+def suspend_in_its_turn(worker: rig.Serving, observer: psycopg.Connection) -> None:
+    """Again and again, until another worker is seen to be kept waiting."""
+
+    def is_another_waiting() -> bool:
+        time.sleep(0.1)
+        return bool(
+            observer.execute("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted").fetchone()
+        )
+
+    while True:
+        worker.process.send_signal(SIGSTOP)
+        time.sleep(0.3)
+        if all(is_another_waiting() for _ in range(4)):
+            return
+        worker.process.send_signal(SIGCONT)
+        time.sleep(np.random.uniform(0.1, 0.3))
+
+
 def hung_worker(client: str) -> None:
-    """One of two workers is suspended, again and again until it is caught in its turn."""
+    """One of two workers is suspended in its turn, and resumed later."""
     with deployed(client, 1, partitions=4) as deployment, rig.postgres() as url:
         worker = ("--state-url", url, "--hash-key", streams.HASH_KEY)
         with deployment.serve(*worker, group=[]) as hung, deployment.serve(*worker, group=[]) as other:
@@ -153,23 +178,20 @@ def hung_worker(client: str) -> None:
                 under_load("hung worker", deployment, other, url),
                 psycopg.connect(url, autocommit=True) as observer,
             ):
-                holder = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
-                while True:
-                    hung.process.send_signal(SIGSTOP)
-                    time.sleep(0.4)
-                    if all(observer.execute(holder).fetchone() and not time.sleep(0.1) for _ in range(4)):
-                        break
-                    hung.process.send_signal(SIGCONT)
-                    time.sleep(np.random.uniform(0.1, 0.3))
+                suspend_in_its_turn(hung, observer)
                 other.says("Another worker hung")
                 time.sleep(15)
                 hung.process.send_signal(SIGCONT)
 
 
-if __name__ == "__main__":
-    parts = {
-        part.__name__: part for part in (rolling_restart, killed_leader, trailing_watermark, hung_worker)
-    }
-    for name in sys.argv[1:] or parts:
+def on_both_clients(accident: Callable[[str], None]) -> Callable[[], None]:
+    @wraps(accident)
+    def part() -> None:
         for client in CLIENTS:
-            parts[name](client)
+            accident(client)
+
+    return part
+
+
+if __name__ == "__main__":
+    run_parts(*map(on_both_clients, (rolling_restart, killed_leader, trailing_watermark, hung_worker)))

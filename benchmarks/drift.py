@@ -1,12 +1,12 @@
 """The drift alarm: its delay on a doubling, its false alarms, and its incidents on handbook."""
 
-import sys
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from river.drift import ADWIN
 
+from benchmarks.parts import run_parts
 from benchmarks.reference import backtest, reference
 from stream_icll.durations import DAY
 from stream_icll.model.delays import Delays
@@ -139,6 +139,4 @@ def handbook() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (simulated, handbook)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(simulated, handbook)

@@ -3,7 +3,6 @@
 import json
 import random
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -14,6 +13,7 @@ import pandas as pd
 import psutil
 
 from benchmarks.judge import judge
+from benchmarks.parts import run_parts
 from benchmarks.reference import backtest, flags, reference
 from stream_icll.durations import DAY
 from stream_icll.settings import StateSettings
@@ -37,11 +37,18 @@ def finish(cluster: rig.Cluster, service: rig.Serving, rows: pd.DataFrame, state
     scores = cluster.scores("scores", len(rows) + LAST)
     rig.until(lambda: service.metrics().get("ready") and not service.metrics()["lag"])
     assert service.stop() == 0
-    learned, sent = streams.remembered(state), (len(rows) + LAST, len(rows), rows.fraud.sum())
+    learned = streams.remembered(state)
+    sent = (len(rows) + LAST, len(rows), rows.fraud.sum())
     print(
         f"  {len(scores):,} scores for {sent[0]:,} transactions; rows, labels and frauds learned: {learned}"
     )
     assert learned == sent, sent
+
+
+def first_logged(service: rig.Serving, word: str) -> str:
+    """The message of the first line that has it, without its date, time and level."""
+    line = next(line for line in service.log().splitlines() if word in line)
+    return line.split(maxsplit=3)[-1]
 
 
 def end_to_end() -> None:
@@ -73,9 +80,7 @@ def kills() -> None:
                 time.sleep(rng.uniform(0, 0.6))
         with rig.Serving(*where) as service:
             service.says("Reading")
-            print(
-                "30 kills, then:", next(line for line in service.log().splitlines() if "Joining" in line)[28:]
-            )
+            print("30 kills, then:", first_logged(service, "Joining"))
             finish(cluster, service, rows, Path(folder, "state"))
 
 
@@ -88,7 +93,7 @@ def full_disk() -> None:
         try:
             with rig.Serving(*where, "--state-dir", state) as service:
                 service.reaches("recoveries", 2)
-                print("full disk:", next(line for line in service.log().splitlines() if "ERROR" in line)[28:])
+                print("full disk:", first_logged(service, "ERROR"))
                 subprocess.run(["mount", "-o", "remount,size=500m", state], check=True)
                 finish(cluster, service, rows, state)
         finally:
@@ -102,8 +107,16 @@ def workers() -> None:
     with rig.apache_kafka() as cluster, rig.postgres() as url, ExitStack() as stack:
         kafka = ["--bootstrap", cluster.address, "--partitions", 4, "--client", "confluent"]
         rig.run("replay", stream.path, *kafka, *flags(stream), check=True, timeout=600)
-        command, start = [*kafka, *stream.flags(), *rig.QUICK_GROUP, "--state-url", url], time.monotonic()
-        command += ["--hash-key", streams.HASH_KEY]
+        command = [
+            *kafka,
+            *stream.flags(),
+            *rig.QUICK_GROUP,
+            "--state-url",
+            url,
+            "--hash-key",
+            streams.HASH_KEY,
+        ]
+        start = time.monotonic()
         doomed, survivor = (stack.enter_context(rig.Serving(*command)) for _ in range(2))
         doomed.reaches("transactions", count // 6, 600)
         before = doomed.metrics()
@@ -116,7 +129,8 @@ def workers() -> None:
 
         while survivor.metrics()["lag"] or added.metrics()["lag"] or total("transactions") < count - 5_000:
             time.sleep(2)
-        seconds, cpu = time.monotonic() - start, total("process_cpu_seconds")
+        seconds = time.monotonic() - start
+        cpu = total("process_cpu_seconds")
         database = sum(sum(p.cpu_times()[:4]) for p in psutil.process_iter() if p.name() == "postgres")
         assert survivor.stop() == added.stop() == 0
         scores = pd.DataFrame(json.loads(r.value) for r in cluster.read("scores", lambda r: len(r) >= count))
@@ -150,6 +164,4 @@ def accidents() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (end_to_end, kills, full_disk, workers, accidents)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(end_to_end, kills, full_disk, workers, accidents)

@@ -17,8 +17,11 @@ def score(id_, now, amount, card):
     x = {"amount": amount, "hour": now // 3_600 % 24, "idle": now - last}
     for i, days in enumerate((1, 7, 30)):
         decay = math.exp(min(last - now, 0) / days / 86_400)
-        count, spent = sums[2 * i : 2 * i + 2] = sums[2 * i] * decay + 1, sums[2 * i + 1] * decay + amount
-        x[f"count{days}"], x[f"ratio{days}"] = count, amount / (spent / count + 1e-6)
+        count = sums[2 * i] * decay + 1
+        spent = sums[2 * i + 1] * decay + amount
+        sums[2 * i : 2 * i + 2] = count, spent
+        x[f"count{days}"] = count
+        x[f"ratio{days}"] = amount / (spent / count + 1e-6)
     waiting[id_] = x
     p = model.predict_proba_one(x).get(True, 0.0)
     return p * KEPT / (p * KEPT + 1 - p), [now, *sums]

@@ -1,7 +1,6 @@
 """Each part at a usual size and at ten times that. Arguments: the parts to run."""
 
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import shapes
+from benchmarks.parts import run_parts
 from benchmarks.reference import backtest
 from benchmarks.streams import DAY, Stream
 from stream_icll.rules.files import read_rules
@@ -113,6 +113,4 @@ def state() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (backtests, rules, state)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(backtests, rules, state)

@@ -58,7 +58,8 @@ def methods(trees: int, seed: int) -> dict[str, Any]:
         return FunctionSampler(func=synthesise, kw_args={"kind": kind, "method": method, "seed": seed})
 
     forest = RandomForestClassifier(trees, random_state=seed)
-    second, both = "ICLL, SMOTE in layer 2", "ICLL, SMOTE in both layers"
+    second = "ICLL, SMOTE in layer 2"
+    both = "ICLL, SMOTE in both layers"
     return {
         "ICLL": ICLLClassifier(forest, forest),
         second: ICLLClassifier(forest, forest, sampler_l2=sampler(SMOTE, second)),

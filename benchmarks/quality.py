@@ -1,6 +1,5 @@
 """Detection quality: the reference streams, an ablation, label feeds, other shapes, and a new fraud pattern."""
 
-import sys
 import tempfile
 from dataclasses import replace
 from itertools import product
@@ -12,6 +11,7 @@ from sklearn.metrics import average_precision_score, log_loss
 
 from benchmarks import peers, shapes
 from benchmarks.judge import judge
+from benchmarks.parts import run_parts
 from benchmarks.reference import backtest, reference, references
 from benchmarks.streams import Stream
 from stream_icll.decisions.policy import best_threshold
@@ -43,11 +43,7 @@ def ablation() -> None:
         seeds = SEEDS if options == "--no-layers" else SEEDS[:1]
         for name, stream in references().items():
             if stream.entities or options != "--no-histories":
-                print(
-                    options,
-                    name,
-                    judged(stream, *options.split(), seeds=seeds).average_precision,
-                )
+                print(options, name, judged(stream, *options.split(), seeds=seeds).average_precision)
 
 
 def layers() -> None:
@@ -70,9 +66,8 @@ def labels() -> None:
     days = np.random.default_rng(0).lognormal(np.log(3.5), np.log(30 / 3.5) / 1.2816, len(rows)).clip(max=95)
     known = (rows[stream.time] + pd.to_timedelta(days, "D")).dt.floor("s")
     with tempfile.TemporaryDirectory() as folder:
-        pd.DataFrame({"id": rows[stream.id], "time": known}).to_csv(
-            path := Path(folder, "labels.csv"), index=False
-        )
+        path = Path(folder, "labels.csv")
+        pd.DataFrame({"id": rows[stream.id], "time": known}).to_csv(path, index=False)
         print("frauds only, long-tailed:", judge(stream, backtest(stream, "--labels-file", path).scores))
 
 
@@ -127,7 +122,8 @@ def adaptation() -> None:
     found = []
     for pattern, seed in product(PATTERNS, range(10, 15)):
         frame, new = shapes.with_pattern(seed, pattern)
-        times, before = frame.time[new].to_numpy(), frame.time.between(15 * DAY, 30 * DAY).to_numpy()
+        times = frame.time[new].to_numpy()
+        before = frame.time.between(15 * DAY, 30 * DAY).to_numpy()
         for name, score in simulated(frame, DAY, ["river"]).items():
             curve = ThresholdCurve.of(score[before], frame.fraud[before].to_numpy(), np.ones(before.sum()))
             threshold = best_threshold(curve, beta=1)
@@ -148,9 +144,4 @@ def adaptation() -> None:
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part
-        for part in (streams, ablation, layers, labels, currencies, other_shapes, adaptation)
-    }
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(streams, ablation, layers, labels, currencies, other_shapes, adaptation)

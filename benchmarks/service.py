@@ -36,7 +36,8 @@ def messages(rows: pd.DataFrame) -> list[tuple[str, bytes, bytes]]:
     """Topic, key and value of the transactions, and of their labels a week later, in time order."""
     known = (pd.to_datetime(rows.TX_DATETIME) + pd.Timedelta(days=7)).astype(str)
     labels = pd.DataFrame({"id": rows.TRANSACTION_ID, "label": rows.TX_FRAUD, "time": known})
-    labels, payments = labels[known <= rows.TX_DATETIME.max()], rows.drop(columns="TX_FRAUD")
+    labels = labels[known <= rows.TX_DATETIME.max()]
+    payments = rows.drop(columns="TX_FRAUD")
     timed = [
         (each["TX_DATETIME"], "transactions", each["CUSTOMER_ID"], each)
         for each in payments.to_dict("records")
@@ -52,7 +53,8 @@ def send(cluster: rig.Cluster, sent: list, merged: bool, rate: float | None = No
     producer = confluent_kafka.Producer(
         {"bootstrap.servers": cluster.address, "linger.ms": 1 if rate else 50}
     )
-    start, count = time.monotonic(), 0
+    start = time.monotonic()
+    count = 0
     for topic, key, value in sent:
         producer.produce("merged" if merged else topic, value, key)
         producer.poll(0)
@@ -155,7 +157,8 @@ def replay(path: Path, rows: int) -> None:
     with rig.apache_kafka() as cluster:
         start = time.perf_counter()
         rig.run("replay", path, "--bootstrap", cluster.address, *flags(stream), check=True)
-        ours, start = time.perf_counter() - start, time.perf_counter()
+        ours = time.perf_counter() - start
+        start = time.perf_counter()
         with closing(kafka.KafkaProducer(bootstrap_servers=cluster.address)) as producer, path.open() as file:
             for row in csv.DictReader(file):
                 label = {"id": row[stream.id], "label": row.pop(stream.label), "time": row[stream.time]}

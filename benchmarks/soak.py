@@ -29,8 +29,10 @@ SERVED = 400_000
 
 def traffic(start: int, count: int) -> tuple[pa.Table, np.ndarray]:
     """The transactions, and which are fraud."""
-    rng, number = np.random.default_rng(start), np.arange(start, start + count)
-    fraud, text = rng.random(count) < 0.002, pa.array(number).cast(pa.string())
+    rng = np.random.default_rng(start)
+    number = np.arange(start, start + count)
+    fraud = rng.random(count) < 0.002
+    text = pa.array(number).cast(pa.string())
     columns = {"id": text, "time": number * DAY / A_DAY, "card": text, "memo": text}
     columns["merchant"] = pa.array(rng.integers(5_000, size=count)).cast(pa.string())
     return pa.table(columns | {"amount": rng.lognormal(3 + 2 * fraud)}), fraud
@@ -58,7 +60,8 @@ def soak(folder: Path, rows: int) -> None:
             labels = late.pop(0) if len(late) > A_DAY // STEP else Labels.empty()
             processor.run(Batch(batch, labels))
             if (first + STEP) % REPORTED == 0:
-                speed, began = REPORTED / (time.perf_counter() - began), time.perf_counter()
+                speed = REPORTED / (time.perf_counter() - began)
+                began = time.perf_counter()
                 disk = sum(path.stat().st_size for path in folder.iterdir())
                 print(
                     f"{(first + STEP) / 1e6:3.0f} million: {speed:,.0f} a second,"

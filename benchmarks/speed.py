@@ -2,7 +2,6 @@
 
 import os
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,6 +13,7 @@ from sklearn.metrics import average_precision_score
 
 from benchmarks import shapes
 from benchmarks.judge import judge
+from benchmarks.parts import run_parts
 from benchmarks.reference import backtest, peer, reference, references
 from benchmarks.streams import Stream
 from stream_icll import StreamingICLL
@@ -54,7 +54,9 @@ def first_command() -> None:
 
 
 def by_row(model, X: pd.DataFrame, y: pd.Series) -> tuple[float, list[float]]:
-    rows, labels, scores = X.to_dict("records"), y.tolist(), []
+    rows = X.to_dict("records")
+    labels = y.tolist()
+    scores = []
     start = time.perf_counter()
     for x, label in zip(rows, labels, strict=True):
         scores.append(model.predict_proba_one(x).get(True, 0.0))
@@ -63,7 +65,8 @@ def by_row(model, X: pd.DataFrame, y: pd.Series) -> tuple[float, list[float]]:
 
 
 def by_batch(model: StreamingICLL, X: pd.DataFrame, y: pd.Series) -> tuple[float, list[float]]:
-    start, scores = time.perf_counter(), []
+    scores = []
+    start = time.perf_counter()
     for at in range(0, len(X), BATCH):
         scores += model.predict_proba_many(X[at : at + BATCH])[True].tolist()
         model.learn_many(X[at : at + BATCH], y[at : at + BATCH])
@@ -80,11 +83,9 @@ def library() -> None:
         for way in (by_row, by_batch):  # to compile
             way(StreamingICLL(), X[:20_000], y[:20_000])
         peer_model = forest.ARFClassifier(max_features=0.4, leaf_prediction="mc", seed=1)
+        coded = X.assign(**{c: X[c].factorize()[0].astype(float) for c in texts})  # as its fast trees need
         runs = {
-            # Codes for text, as its fast trees need.
-            "river's forest": by_row(
-                peer_model, X.assign(**{c: X[c].factorize()[0] * 1.0 for c in texts}), y
-            ),
+            "river's forest": by_row(peer_model, coded, y),
             "by row": by_row(StreamingICLL(), X, y),
             f"in batches of {BATCH:,}": by_batch(StreamingICLL(), X, y),
         }
@@ -106,6 +107,4 @@ def help_page() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (help_page, first_command, backtests, wide, library)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(help_page, first_command, backtests, wide, library)

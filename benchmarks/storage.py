@@ -1,6 +1,5 @@
 """What a transaction costs the state: bytes on disk, and time in a worker's turn. Arguments: the parts to run."""
 
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.parts import run_parts
 from stream_icll.processor import Batch, Processor
 from stream_icll.schema.labels import Labels
 from stream_icll.service.pacing import SHARED_BATCH
@@ -106,6 +106,4 @@ def _note_turns(database: Database) -> list[float]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (disk, turns)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts(disk, turns)

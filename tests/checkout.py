@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 from types import SimpleNamespace
 
+from stream_icll.monitor.monitor import Monitor
+from stream_icll.monitor.service_metrics import ServiceMetrics
+from stream_icll.service.records import StoredRecords
 from stream_icll.web.server import serve_http
 from tests import streams
 from tests.streams import InProcess
@@ -27,6 +30,11 @@ def call(address, path, body=None, token=TOKEN, **headers):
         connection.close()
     content = json.loads(text) if "json" in response.headers["Content-Type"] else text
     return SimpleNamespace(status=response.status, headers=response.headers, content=content)
+
+
+def dashboard(monitor=Monitor, metrics=None, address="127.0.0.1:0", token=None):
+    """The pages alone, as they are served before a state is open."""
+    return serve_http(address, monitor, metrics or ServiceMetrics(), StoredRecords(lambda: None), token=token)
 
 
 class Caller:
@@ -54,6 +62,8 @@ class Caller:
 
 
 class Checkout(InProcess, Caller):
+    """The whole service in this process, with its API on a real port."""
+
     def __init__(self, state, kafka=False, **options):
         super().__init__(state, has_api=True, has_kafka=bool(kafka), **options)
 
@@ -62,7 +72,7 @@ class Checkout(InProcess, Caller):
         service = self.service
         with (
             serve_http(
-                f"{host}:0", service.monitor, service.metrics, service.checkout, TOKEN, service.records
+                f"{host}:0", service.monitor, service.metrics, service.records, service.checkout, TOKEN
             ) as self.url,
             super().running(),
         ):

@@ -47,6 +47,8 @@ class Killed(BaseException):
 
 @dataclass
 class Label:
+    """What is to be said of a transaction, and whether a rollback has withdrawn it."""
+
     id: str
     status: Status
     time: float
@@ -57,6 +59,8 @@ class Label:
 
 @dataclass
 class Transaction:
+    """One that has been sent, and what must be known of it."""
+
     time: float  # the true one
     message: dict
     labels: list[Label] = field(default_factory=list)
@@ -75,6 +79,8 @@ class Transaction:
 
 
 class ScriptedBroker(MemoryBroker):
+    """Each poll gives the simulation its turn."""
+
     def __init__(self, simulation):
         super().__init__()
         self.simulation = simulation
@@ -94,6 +100,8 @@ class ScriptedBroker(MemoryBroker):
 
 
 class Simulation:
+    """One seed's run of the service, beside a plain record of what it was sent."""
+
     def __init__(self, state, seed, rounds):
         self.state = state
         self.rng = random.Random(seed)

@@ -118,6 +118,8 @@ def remembered(where):
 
 
 class WatchedBroker(MemoryBroker):
+    """Shows when its consumer has read everything and is waiting for more."""
+
     idle = False
 
     def all_read(self):

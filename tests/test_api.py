@@ -11,14 +11,12 @@ import openapi_spec_validator
 import pytest
 
 from stream_icll.errors import BrokerError, StorageError, UserError
-from stream_icll.monitor.monitor import Monitor
-from stream_icll.monitor.service_metrics import ServiceMetrics
 from stream_icll.settings import AlertSettings, StateSettings
 from stream_icll.state.journal import Journal
 from stream_icll.web import api, batching, server
 from stream_icll.web.server import serve_http
 from tests import rig, streams
-from tests.checkout import TOKEN, Caller, Checkout, call
+from tests.checkout import TOKEN, Caller, Checkout, call, dashboard
 from tests.rig import until
 
 RULES = """
@@ -216,7 +214,7 @@ def test_the_token_is_needed(trained):
 
 
 def test_without_a_token_the_api_is_off():
-    with serve_http("127.0.0.1:0", Monitor, ServiceMetrics()) as url:
+    with dashboard() as url:
         response = call(url.removeprefix("http://"), "/v1/transactions", payment("no"), token="None")
     assert response.status == 404
     assert "STREAM_ICLL_API_TOKEN" in response.content["error"]
@@ -225,7 +223,7 @@ def test_without_a_token_the_api_is_off():
 @pytest.mark.parametrize("token", [TOKEN, None])
 def test_beyond_loopback_single_transactions_need_the_token(trained, token):
     service = trained.service
-    with serve_http("0.0.0.0:0", service.monitor, service.metrics, token=token) as url:
+    with serve_http("0.0.0.0:0", service.monitor, service.metrics, service.records, token=token) as url:
         address = url.removeprefix("http://")
         assert all(
             call(address, path, token=None).status == 200 for path in ("/metrics", "/healthz", "/readyz")

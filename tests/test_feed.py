@@ -44,6 +44,8 @@ def test_a_flood_of_old_labels_does_not_come_before_a_live_transaction(tmp_path,
     labels_when_scored = []
 
     class Noting(WatchedBroker):
+        """Notes how many labels had been read when each batch of scores went out."""
+
         def send(self, topic, messages, headers=None):
             messages = list(messages)
             if topic == "scores" and messages:
@@ -58,6 +60,8 @@ def test_a_flood_of_old_labels_does_not_come_before_a_live_transaction(tmp_path,
 
 def test_a_new_topic_is_waited_for_until_the_metadata_has_its_partitions():
     class Lagging(WatchedBroker):
+        """A cluster that is slow to learn of a topic that it has just created."""
+
         answers = iter([{}, {}, {"new": Topic("id", 0)}, {"new": Topic("id", 3)}])
 
         def describe(self, topics):

@@ -35,6 +35,8 @@ from tests.streams import InProcess
 
 @dataclass
 class Released:
+    """A state that the release wrote, and the record of what it was sent and answered."""
+
     state: StateSettings
     record: dict
 

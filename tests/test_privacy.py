@@ -72,7 +72,9 @@ def test_only_segments_are_stored_or_shown_by_value(state, personal, caplog, tmp
     with caplog.at_level(logging.DEBUG, "stream_icll"), InProcess(state).running() as service:
         service.live(streams.transactions(personal), streams.labels(personal), every=streams.DAY)
         scores = service.published("scores")
-        with serve_http("127.0.0.1:0", service.service.monitor, service.service.metrics) as url:
+        with serve_http(
+            "127.0.0.1:0", service.service.monitor, service.service.metrics, service.service.records
+        ) as url:
             pages = b"".join(
                 urllib.request.urlopen(url + path).read() for path in [*ASSETS, "/api/dashboard", "/metrics"]
             )

@@ -103,6 +103,8 @@ def test_a_list_becomes_a_tuple():
 def test_open_bounds_exclude_their_ends():
     @dataclass(frozen=True, kw_only=True)
     class Open(Settings):
+        """Its range excludes both ends."""
+
         share: float = setting(0.5, "", min=0, max=1, min_open=True, max_open=True)
 
     assert Open(share=0.999).share == 0.999

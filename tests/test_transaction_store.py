@@ -28,6 +28,8 @@ EVER = -np.inf
 
 
 class InMemory:
+    """The store in memory, driven step by step."""
+
     def __init__(self):
         self.store = MemoryTransactionStore()
 
@@ -40,6 +42,8 @@ class InMemory:
 
 
 class InSql:
+    """The store in a database, driven step by step."""
+
     def __init__(self, storage):
         self.storage = storage
         self.restart()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stream_icll.cli.backtest import report_option
-from stream_icll.cli.init import chosen, write_config
+from stream_icll.cli.config_file import chosen, write_config
 from stream_icll.cli.options import Files, command, files_argument, json_option
 from stream_icll.cli.output import check_outputs, format_table, notify, print_json, progress, show
 from stream_icll.errors import UserError
@@ -98,22 +98,13 @@ def compare(
     warm = results[winner][~results[winner].warming_up]
     doubts = cautions(warm, by_period(warm))
     basis = f"{describe_basis(judged)}\n{_describe_classes(classes)}"
-    seeds = (
-        f" Another seed moves average precision by about {noise[0]:.3f}."
-        if len(shadows) > len(methods)
-        else ""
-    )
-    verdict = [_describe_winner(ranking) + seeds, *doubts]
+    about_winner = _describe_winner(ranking)
+    if len(shadows) > len(methods):
+        about_winner += f" Another seed moves average precision by about {noise.deviation:.3f}."
+    verdict = [about_winner, *doubts]
     if report:
-        _write_report(
-            report,
-            files,
-            classes,
-            ranking,
-            results,
-            review_cost,
-            [*verdict, basis, describe_run(run, watching)],
-        )
+        notes = [*verdict, basis, describe_run(run, watching)]
+        _write_report(report, files, classes, ranking, results, review_cost, notes)
     if as_json:
         print_json(classes | {"winner": winner, "ranking": ranking, "judged": judged, "cautions": doubts})
     else:
@@ -148,7 +139,7 @@ def _describe_winner(ranking: Ranking) -> str:
         return f"{winner} ranks first, but its lead over {', '.join(tied)} is only noise."
     if len(ranking) > 1:
         return f"{winner} ranks first, by more than noise."
-    return f"{winner} ranks first"
+    return f"{winner} ranks first."
 
 
 def _ranking_table(ranking: Ranking) -> list[dict[str, str]]:

@@ -77,10 +77,10 @@ def labels(
     summary = _summary(content)
     if as_json:
         return print_json(summary | {"sent": not dry_run, "usual_day": msgspec.to_builtins(usual)})
-    doing = ("Would take back", "Sent the undoing of") if undo else ("Would send", "Sent")
+    would, did = ("Would take back", "Sent the undoing of") if undo else ("Would send", "Sent")
     dates = f", dated {summary['first']} to {summary['last']}" if summary["first"] is not None else ""
     click.echo(
-        f"{doing[not dry_run]} {summary['labels']:,} labels:"
+        f"{would if dry_run else did} {summary['labels']:,} labels:"
         f" {summary['frauds']:,} fraud and {summary['legitimate']:,} legitimate{dates}"
     )
     if dry_run:

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,16 +59,6 @@ def format_table(rows: Sequence[Sequence[object]]) -> str:
         aligned += [cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)]
         lines.append("  ".join(aligned).rstrip())
     return "\n".join(lines)
-
-
-def toml(values: Mapping[str, Any], comments: Mapping[str, str]) -> str:
-    """The values as TOML, each under its comment."""
-    lines = []
-    for name, value in values.items():
-        # Texts, numbers, booleans and lists of them are spelt alike in JSON and TOML.
-        literal = json.dumps(value, ensure_ascii=False)
-        lines.append(f"# {comments[name]}\n{name} = {literal}\n")
-    return "".join(lines)
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:

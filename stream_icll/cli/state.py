@@ -80,38 +80,11 @@ def forget(subjects: tuple[str, ...], as_json: bool, state: StateSettings) -> No
 
     It works beside a running service, and is done when it returns. Backups are not touched.
     """
-    import numpy as np
-    import pyarrow as pa
-
-    from stream_icll.schema.cells import fold
-    from stream_icll.schema.encoder import Encoder
-    from stream_icll.settings import Roles
-    from stream_icll.state.erasure import Erasure
-    from stream_icll.state.hash_key import agree_key
     from stream_icll.state.storage import open_existing
+    from stream_icll.state.subjects import erasure_of
 
     with open_existing(state) as storage:
-        with storage.database.transaction():
-            entities = (storage.metadata.read().roles or {}).get("entity", [])
-        encoder = Encoder(Roles(), agree_key(storage, state.hash_key))
-        hashes = []
-        for subject in subjects:
-            name, _, value = subject.partition("=")
-            values = value.split("+") if "+" in name else [value]
-            columns = {part: pa.array([each]) for part, each in zip(name.split("+"), values, strict=False)}
-            hashes += encoder.composite(name, columns, 1).tolist()
-            # What was given is not repeated, since it may be a card number.
-            if name not in entities or not hashes[-1]:
-                known = ", ".join(entities) or "none"
-                raise UserError(f"Write --entity COL=VALUE, with one of this state's entities: {known}")
-        names = {subject.partition("=")[0] for subject in subjects}
-        composites = [at for at, name in enumerate(entities) if "+" in name and names & {*name.split("+")}]
-        # Before its column became an entity, it may have been stored as a category.
-        hashes += [
-            encoder.hash(name, [fold(value)]).item()
-            for name, _, value in (each.partition("=") for each in subjects)
-        ]
-        erasure = Erasure(storage, np.array(hashes, np.uint64), composites)
+        erasure = erasure_of(storage, subjects, state.hash_key)
         erasure.run()
     if as_json:
         print_json({"transactions": erasure.transactions, "history": erasure.had_history})

@@ -33,9 +33,10 @@ class Summary:
         self._alerts = alerts
         self._roles = history.roles
         judged = run.judged()
-        self._warm = judged[~judged.warming_up]
+        warm = judged[~judged.warming_up]
+        self._charted = warm if len(warm) else judged
         self._overall = summarise(judged, self._roles, alerts)
-        periods = by_period(self._warm)
+        periods = by_period(warm)
         self.figures: dict[str, Any] = {
             "transactions": history.rows,
             "set_aside": len(history.set_aside),
@@ -44,9 +45,9 @@ class Summary:
             "refreshes": run.counts["refreshes"],
             "incidents": len(run.processor.monitor.incidents),
             "judged": judged_rows(judged, history),
-            "after_warm_up": basis_of(self._warm) | summarise(self._warm, self._roles, alerts),
+            "after_warm_up": basis_of(warm) | summarise(warm, self._roles, alerts),
             "periods": periods,
-            "cautions": cautions(self._warm, periods) + self._currency_cautions(),
+            "cautions": cautions(warm, periods) + self._currency_cautions(),
         }
         if run.loop:
             monitor = run.processor.monitor
@@ -55,8 +56,6 @@ class Summary:
             self.figures["rules"] = rules
         if currencies := run.currencies.figures():
             self.figures["currencies"] = currencies
-        if not len(self._warm):
-            self._warm = judged
 
     def text(self) -> str:
         figures = self.figures
@@ -72,24 +71,24 @@ class Summary:
 
     def report(self, subject: str) -> str:
         """Its tiles and charts are of the rows after the warm-up, if there are any."""
-        column = 1 if self.figures["after_warm_up"]["rows"] else 2
-        tiles = {row[0]: show(row[column]) for row in self._comparison()[1:]}
-        about = "The tiles and charts are of the rows after the warm-up." if column == 1 else None
-        warm = self._warm
+        has_warm_rows = bool(self.figures["after_warm_up"]["rows"])
+        _, *comparison = self._comparison()
+        tiles = {caption: show(warm if has_warm_rows else overall) for caption, warm, overall in comparison}
+        notes = [*self.figures["cautions"], describe_basis(self.figures["judged"])]
+        if has_warm_rows:
+            notes.append("The tiles and charts are of the rows after the warm-up.")
+        notes.append(describe_run(self._run, self._alerts))
+        charted = self._charted
+        stream = stream_view(self._run.processor.monitor.snapshot())
+        stream["timeline"] = timeline_in_hindsight(charted)
         return render_report(
             title=f"Backtest of {subject}",
             metrics=tiles | self._counts(),
-            runs={"stream-icll": LabelledScores(warm.fraud, warm.score, warm.amount)},
-            stream=stream_view(self._run.processor.monitor.snapshot())
-            | {"timeline": timeline_in_hindsight(warm)},
+            runs={"stream-icll": LabelledScores(charted.fraud, charted.score, charted.amount)},
+            stream=stream,
             review_cost=self._alerts.review_cost if self._roles.amount else None,
             tables={"By period, after the warm-up": self._periods()},
-            notes=[
-                *self.figures["cautions"],
-                describe_basis(self.figures["judged"]),
-                *filter(None, [about]),
-                describe_run(self._run, self._alerts),
-            ],
+            notes=notes,
         )
 
     def _comparison(self) -> Table:

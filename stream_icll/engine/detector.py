@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from stream_icll.columns import widen
 from stream_icll.decisions.blocking import Blocker
 from stream_icll.decisions.policy import Policy
 from stream_icll.decisions.reasons import CellLookup
@@ -18,7 +17,6 @@ from stream_icll.engine.journal_entry import InputSample, JournalEntry
 from stream_icll.engine.labelling import Labeller, Silence
 from stream_icll.engine.records import Details, Outcomes, ScoredTransactions
 from stream_icll.engine.transaction_store import TransactionStore
-from stream_icll.features.admission import has_stopped
 from stream_icll.features.featurizer import Featurizer
 from stream_icll.hashing import draws
 from stream_icll.hashtable import NO_ROW, locate
@@ -69,7 +67,6 @@ class Detector:
         self.settings = settings
         self.store = store
         self._roles = encoder.roles
-        self._newly_listed: set[str] = set()  # since columns were last looked at, so perhaps not sampled yet
         self.clock = Clock()
         self.featurizer = Featurizer(
             encoder.roles.entity if settings.histories else (), encoder.roles.amount, settings.max_entities
@@ -115,7 +112,7 @@ class Detector:
         # On a feed of full labels, nearly every row that a step finds overdue gets its label in that step.
         lacks_clean_labels = 10 * self.model.fraud_labels > self.model.labels
         return Silence(
-            mature_before=self.clock.older_than(self.settings.maturity, at=heard),
+            mature_before=self.mature_before(watermark),
             quiet_age=float(reporting.delays.quantile(1.0)),
             heard=heard,
             is_read_ahead=is_steady and lacks_clean_labels,
@@ -150,7 +147,6 @@ class Detector:
         new = batch if len(new_rows) == len(batch) else batch[new_rows]
         if unlisted := self.featurizer.unlisted(new.numbers, new.categories, self.model.rows):
             self.featurizer.extend(self.store.register(unlisted))
-            self._newly_listed.update(feature.subject for feature in unlisted)
 
         # 2. Advance the clock.
         clock_before = copy(self.clock)
@@ -222,11 +218,9 @@ class Detector:
         counts["labels_unknown"] += self.store.prune(self.expiry, self.clock.now)
 
         inputs = self._sample_inputs(scored, features)
-        tally = (
-            tally_hits(rule_hits, scored.countable_amount, action == Action.BLOCK.value)
-            if self.rules.rules
-            else {}
-        )
+        tally = {}
+        if self.rules.rules:
+            tally = tally_hits(rule_hits, scored.countable_amount, action == Action.BLOCK.value)
         entry = JournalEntry(
             copy(self.clock), scored, categories, respelled, examples, inputs, applied, strays, tally
         )
@@ -267,18 +261,10 @@ class Detector:
         """The user's columns that are features, but have stopped coming."""
         rows = self.model.window.rows
         rows = rows[rows.status != Status.FRAUD]
-        features = widen(rows.features, len(self.featurizer.features))
-        present: dict[str, np.ndarray] = {}
-        for name, at in zip(self.featurizer.input_names, self.featurizer.inputs_at, strict=True):
-            present[name] = present.get(name, False) | ~np.isnan(features[:, at])
-        exempt = {self._roles.amount, *self._roles.entity, *self._newly_listed}
-        self._newly_listed = set()
-        weight = 1 / rows.inclusion_probability
-        return {
-            name
-            for name in present.keys() - exempt
-            if has_stopped(present[name], rows.time, weight, self.clock.now)
-        }
+        stopped = self.featurizer.stopped(
+            rows.features, rows.time, 1 / rows.inclusion_probability, self.clock.now
+        )
+        return stopped - {self._roles.amount, *self._roles.entity}
 
     def _facts(
         self, column: ColumnLookup, rows: np.ndarray, features: np.ndarray, score: np.ndarray

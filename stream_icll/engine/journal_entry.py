@@ -70,9 +70,9 @@ class AppliedLabels:
 
     def change_in(self, status: Status) -> np.ndarray:
         """+1 where a transaction came to have this status, and -1 where it ceased to."""
-        return (self.changes.status == status.value).view(np.int8) - (
-            self.changes.previous.status == status.value
-        )
+        has_it = self.changes.status == status.value
+        had_it = self.changes.previous.status == status.value
+        return has_it.view(np.int8) - had_it
 
     def only_silence(self) -> Self:
         """Had the label feed been silent."""

@@ -1,7 +1,7 @@
 """Which of the user's columns are features. Every column widens every stored row, so a stray one must not stay."""
 
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
 
@@ -22,10 +22,11 @@ LONGEST_ABSENCE = 30 * DAY
 
 
 class Admission:
-    """Counts the values of columns that are not features yet."""
+    """Counts the values of columns that are not features yet, and finds those that have stopped coming."""
 
     def __init__(self) -> None:
         self._sightings: Counter[tuple[str, str]] = Counter()
+        self._newly_admitted: set[str] = set()  # since `stopped` last looked, so perhaps not sampled yet
 
     def admit(
         self,
@@ -57,15 +58,26 @@ class Admission:
             self._sightings["number", name] += int(np.count_nonzero(~np.isnan(numbers[name])))
             if self._sightings["number", name] >= enough:
                 new_numbers.append(name)
+        self._newly_admitted.update(new_categories, new_numbers)
         return new_categories, new_numbers
+
+    def stopped(
+        self, names: Sequence[str], inputs: np.ndarray, time: np.ndarray, weight: np.ndarray, now: float
+    ) -> set[str]:
+        """The columns to retire, by a sample of rows that each stand for `weight`. Two inputs may have one name."""
+        present: dict[str, np.ndarray] = {}
+        for name, values in zip(names, inputs.T, strict=True):
+            present[name] = present.get(name, False) | ~np.isnan(values)
+        established = present.keys() - self._newly_admitted
+        self._newly_admitted = set()
+        return {name for name in established if _has_stopped(present[name], time, weight, now)}
 
 
 def _usable(names: Set[str]) -> list[str]:
     return sorted(name for name in names if len(name) <= MAX_NAME_LENGTH)
 
 
-def has_stopped(present: np.ndarray, time: np.ndarray, weight: np.ndarray, now: float) -> bool:
-    """Whether a column should be retired, by a sample of rows that each stand for `weight`."""
+def _has_stopped(present: np.ndarray, time: np.ndarray, weight: np.ndarray, now: float) -> bool:
     if not present.any():
         return bool(weight.sum() >= ABSENT_ROWS)
     first = time[present].min()

@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
+from stream_icll.columns import widen
 from stream_icll.durations import DAY, HOUR
 from stream_icll.features import categories
 from stream_icll.features.admission import Admission
@@ -111,6 +112,11 @@ class Featurizer:
         space = max(0, MAX_COLUMNS - len(self.inputs_at))
         return self._unlisted + [feature for features in columns[:space] for feature in features]
 
+    def stopped(self, features: np.ndarray, time: np.ndarray, weight: np.ndarray, now: float) -> set[str]:
+        """The user's columns that have stopped coming, by a sample of rows that each stand for `weight`."""
+        inputs = widen(features, len(self.features))[:, self.inputs_at]
+        return self._admission.stopped(self.input_names, inputs, time, weight, now)
+
     def category_keys(self, batch: Transactions) -> np.ndarray:
         """By row, and by pair or category."""
         keys = np.zeros((len(batch), len(self._encoded)), np.uint64)
@@ -151,9 +157,8 @@ class Featurizer:
         By `time`, memory decays; and `amount` is on one scale for all currencies.
         """
         features = self.encode_categories(keys, time, category_labels)
-        for at, block in self.entities.advance(
-            batch.entities, batch.mirrors, keys, time, amount, entity_labels
-        ):
+        blocks = self.entities.advance(batch.entities, batch.mirrors, keys, time, amount, entity_labels)
+        for at, block in blocks:
             _scatter(features, at, block)
         if self._cents:
             features[:, self._position[self._cents]] = (np.abs(batch.amount) % 1 * 100).round(1)

@@ -20,13 +20,9 @@ FEATURES = {
 }
 
 _MONTHS_IN_HALF_YEAR = round(HALF_YEAR / MONTH)
-_MEETING = {"last_seen": -inf, "count": 0.0}  # of an entity and one value
-_VARIETY = {
-    "last_seen": -inf,
-    "count": 0.0,
-    "distinct_day": 0.0,
-    "distinct_month": 0.0,
-}  # and one kind of values
+# Of an entity and one value; and of an entity and one kind of values.
+_MEETING = {"last_seen": -inf, "count": 0.0}
+_VARIETY = {"last_seen": -inf, "count": 0.0, "distinct_day": 0.0, "distinct_month": 0.0}
 
 
 @inner

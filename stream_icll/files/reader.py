@@ -85,10 +85,11 @@ class FileHistory:
             features = table.drop_columns(list(FIXED_COLUMNS)).rename_columns(self.columns)
             yield Chunk(table["id"].chunk(0), time, features, fraud, known, rows)
 
-    def leak(self) -> None:
+    def refuse_leaks(self) -> None:
         """Stop if one column gives the label away."""
         suspects = [name for name in self.columns if name not in self._keep]
-        check_leaks(self.chunks, suspects, self.rows, self.frauds, self.legitimate * self.labels_cover)
+        legitimate = self.legitimate if self.labels_cover else 0
+        check_leaks(self.chunks, suspects, self.rows, self.frauds, legitimate)
 
 
 @contextmanager

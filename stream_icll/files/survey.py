@@ -162,9 +162,8 @@ def _has_leading_zero(numbers: pa.Array) -> bool:
     offsets = np.frombuffer(offset_buffer, np.int32)[numbers.offset :][: len(numbers) + 1]
     characters = np.frombuffer(text_buffer, np.uint8)
     starts = offsets[:-1]
-    is_signed = characters.take(starts, mode="clip") < ord(
-        "."
-    )  # + and - come before the point and the digits
+    # + and - come before the point and the digits.
+    is_signed = characters.take(starts, mode="clip") < ord(".")
     first_digit = starts + is_signed
     zero_first = (characters.take(first_digit, mode="clip") == ord("0")) & (first_digit + 1 < offsets[1:])
     return bool((characters[first_digit[zero_first] + 1] != ord(".")).any())

@@ -253,9 +253,8 @@ def _fit_leaves(
         hessians[leaf[i]] += hessian[i]
     factor = np.empty(LEAVES)
     for each in range(LEAVES):
-        value[each] = LEARNING_RATE * min(
-            max(value[each] / hessians[each], -MAX_NEWTON_STEP), MAX_NEWTON_STEP
-        )
+        newton_step = min(max(value[each] / hessians[each], -MAX_NEWTON_STEP), MAX_NEWTON_STEP)
+        value[each] = LEARNING_RATE * newton_step
         factor[each] = exp(value[each])
     for i in range(len(leaf)):
         odds[i] *= factor[leaf[i]]

@@ -249,9 +249,8 @@ class Model:
         if not len(usual) or not features:
             return
         # An attack may still be going on, or be waiting for its labels.
-        settled = rows.time.max() - (
-            max(DAY, self.window.reporting.delays.quantile(0.5)) if self.fit else DAY
-        )
+        wait = max(DAY, self.window.reporting.delays.quantile(0.5)) if self.fit else DAY
+        settled = rows.time.max() - wait
         is_a_day_known = rows.time.min() < settled - DAY
         self._surges = Surges.fit(
             rows.features, usual[(rows.time[usual] < settled) & is_a_day_known], features

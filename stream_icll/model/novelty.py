@@ -55,9 +55,8 @@ class Novelty:
         covariance = points.T @ points / len(points) + RIDGE * np.eye(len(edges))
         precision = np.linalg.inv(covariance).astype(np.float32)
         distances = np.quantile((points @ precision * points).sum(axis=1), 1 - TAIL_SHARES)
-        return cls(
-            columns, edges, normal_scores, precision, distances + 1e-6 * np.arange(1, len(distances) + 1)
-        )
+        rising = distances + 1e-6 * np.arange(1, len(distances) + 1)  # strictly, to interpolate between
+        return cls(columns, edges, normal_scores, precision, rising)
 
     def contributions(self, features: np.ndarray) -> np.ndarray:
         """By row and each of `columns`: its part of the squared distance."""
@@ -71,7 +70,6 @@ class Novelty:
         highest = self.distances[-1]
         # Past the last, it nears the highest lift without reaching it, so that the order is kept.
         beyond = np.maximum(distance - highest, 0) / np.maximum(distance, highest)
-        lift = np.interp(distance, [0, *self.distances], [LIFTS[0] - 1, *LIFTS]) + beyond * (
-            HIGHEST_LIFT - LIFTS[-1]
-        )
+        lift = np.interp(distance, [0, *self.distances], [LIFTS[0] - 1, *LIFTS])
+        lift += beyond * (HIGHEST_LIFT - LIFTS[-1])
         return (logit(fraud_rate) + lift).reshape(features.shape[:-1])

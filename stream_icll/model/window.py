@@ -160,9 +160,8 @@ class Window:
         fraud = rows.status == Status.FRAUD
         if fraud.any():
             self._estimate(fraud, now)
-        kept = (rows.status != Status.VOID) & (
-            rows.time >= self._start(fraud, self.reporting.heard_until(now))
-        )
+        start = self._start(fraud, self.reporting.heard_until(now))
+        kept = (rows.status != Status.VOID) & (rows.time >= start)
         space = int(self.settings.window * FILLED)
         kept &= ~self._thin(kept & fraud, _FRAUD, int(space * FRAUDS_SHARE))
         kept &= ~self._thin(kept & ~fraud, _LEGITIMATE, space - (kept & fraud).sum())
@@ -207,9 +206,8 @@ class Window:
         rate_needed = self._draws(rows.key, kind) / rows.priority
         rate = np.partition(rate_needed[members], space)[space]
         self.sampling_rates[kind] = rate
-        rows.inclusion_probability[members] = np.minimum(rows.inclusion_probability, rate * rows.priority)[
-            members
-        ]
+        thinned = np.minimum(rows.inclusion_probability, rate * rows.priority)
+        rows.inclusion_probability[members] = thinned[members]
         return members & (rate_needed >= rate)
 
     def _release_times(self, rows: Examples) -> np.ndarray:

@@ -25,6 +25,8 @@ CHART_COHORTS = 200  # over the whole history, which then stays fine enough to d
 HISTORY_QUANTILE = 0.98  # of the ages, taken as the history's length so that stray dates do not stretch it
 MERGED_SHARE = 1 / 4  # of the pairs at once, so that merging is seldom needed
 
+_STORED_AS = {"warm_rows": "trusted", "score_sum": "score"}  # the others are stored under their own names
+
 
 def plausible_amounts(amounts: np.ndarray) -> np.ndarray:
     """The amounts, with zero for those that are missing or absurd."""
@@ -83,9 +85,8 @@ class Cohorts(Columns):
     def count_status_changes(self, changes: StatusChanges) -> None:
         """Count labels, in place. A reversal takes back what the earlier label added."""
         fraud = _net_change(changes, Status.FRAUD)
-        void = _is_void(changes.status, changes.action).astype(np.int8) - _is_void(
-            changes.previous, changes.action
-        )
+        was_void = _is_void(changes.previous, changes.action)
+        void = _is_void(changes.status, changes.action).astype(np.int8) - was_void
         relevant = np.flatnonzero(fraud | void | changes.alert)
         if not len(self) or not len(relevant):
             return
@@ -112,53 +113,11 @@ class Cohorts(Columns):
         return merged
 
     def state(self) -> StateDict:
-        return {
-            "start": self.start.copy(),
-            "end": self.end.copy(),
-            "rows": self.rows.copy(),
-            "trusted": self.warm_rows.copy(),
-            "score": self.score_sum.copy(),
-            "alerts": self.alerts.copy(),
-            "void": self.void.copy(),
-            "void_alerts": self.void_alerts.copy(),
-            "frauds": self.frauds.copy(),
-            "caught": self.caught.copy(),
-            "fraud_amount": self.fraud_amount.copy(),
-            "caught_amount": self.caught_amount.copy(),
-            "promised": self.promised.copy(),
-            "blocked": self.blocked.copy(),
-            "blocked_score": self.blocked_score.copy(),
-            "blocked_amount": self.blocked_amount.copy(),
-            "held": self.held.copy(),
-            "held_amount": self.held_amount.copy(),
-            "held_frauds": self.held_frauds.copy(),
-            "held_fraud_amount": self.held_fraud_amount.copy(),
-        }
+        return {_STORED_AS.get(name, name): sums.copy() for name, sums in vars(self).items()}
 
     @classmethod
     def restore(cls, state: StateDict) -> Self:
-        return cls(
-            start=state["start"].copy(),
-            end=state["end"].copy(),
-            rows=state["rows"].copy(),
-            warm_rows=state["trusted"].copy(),
-            score_sum=state["score"].copy(),
-            alerts=state["alerts"].copy(),
-            void=state["void"].copy(),
-            void_alerts=state["void_alerts"].copy(),
-            frauds=state["frauds"].copy(),
-            caught=state["caught"].copy(),
-            fraud_amount=state["fraud_amount"].copy(),
-            caught_amount=state["caught_amount"].copy(),
-            promised=state["promised"].copy(),
-            blocked=state["blocked"].copy(),
-            blocked_score=state["blocked_score"].copy(),
-            blocked_amount=state["blocked_amount"].copy(),
-            held=state["held"].copy(),
-            held_amount=state["held_amount"].copy(),
-            held_frauds=state["held_frauds"].copy(),
-            held_fraud_amount=state["held_fraud_amount"].copy(),
-        )
+        return cls(*(state[_STORED_AS.get(each.name, each.name)].copy() for each in fields(cls)))
 
     def _index_of(self, times: np.ndarray) -> np.ndarray:
         """The cohort of each time. A time before the first cohort falls in it."""
@@ -206,7 +165,8 @@ class Cohorts(Columns):
         """Cut sorted times wherever a cohort is full or a day old, but never between equal times."""
         # `start`, `end` and `free_rows` describe the cohort being filled, from `times[cut]` on.
         if len(self):
-            start, end = self.start[-1], self.end[-1]
+            start = self.start[-1]
+            end = self.end[-1]
             free_rows = max(COHORT_ROWS - int(self.rows[-1]), 0)
             # An earlier cut would part transactions that are already counted from their labels.
             earliest_cut = int(times.searchsorted(end, "right"))

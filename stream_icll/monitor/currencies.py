@@ -25,9 +25,8 @@ class CurrencyTotals:
             if key in self._totals or len(self._totals) < MOST_CURRENCIES:
                 amount = float(plausible_amounts(money.written_amount[row]))
                 total = "refunds" if amount < 0 else "caught" if alert[row] else "missed"
-                self._totals.setdefault(key, np.zeros(len(TOTALS)))[TOTALS.index(total)] += change[row] * abs(
-                    amount
-                )
+                totals = self._totals.setdefault(key, np.zeros(len(TOTALS)))
+                totals[TOTALS.index(total)] += change[row] * abs(amount)
 
     def figures(self) -> list[dict[str, Any]]:
         by_name = {currency_name(key): totals.tolist() for key, totals in self._totals.items()}

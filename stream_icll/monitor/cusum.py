@@ -83,7 +83,8 @@ class ChangePointTest:
         fit = np.where(evidence > self._threshold, self._profile_likelihood(candidates, odds), -np.inf)
         first = candidates[np.argmax(fit)]
 
-        before, after = self._baseline[:first], self._baseline[first:]
+        before = self._baseline[:first]
+        after = self._baseline[first:]
         expected_events = self._events_before[first] * self._null_odds[first]
         if evidence.max() <= self._threshold * before.dispersion(expected_events) ** DISPERSION_POWER:
             return None
@@ -104,7 +105,8 @@ class ChangePointTest:
 
     def _profile_likelihood(self, candidates: np.ndarray, odds: np.ndarray) -> np.ndarray:
         """Left free, the size of the change dates it better than an assumed doubling does."""
-        before, after = self._events_before[candidates], self._events_after[candidates]
+        before = self._events_before[candidates]
+        after = self._events_after[candidates]
         fit_after = xlogy(after, after * (1 + 1 / np.maximum(odds, EPSILON)))
         fit_before = xlogy(before, before * (1 + odds))
         return fit_after + fit_before
@@ -145,9 +147,8 @@ def find_easing(change: Change, series: RateSeries) -> float | None:
     exposure = suffix_sums(since.conservative_exposure(-direction))
     later_rate = events / np.maximum(exposure, EPSILON)
     earlier_rate = (events[0] - events) / np.maximum(exposure[0] - exposure, EPSILON)
-    fit = (
-        xlogy(events, later_rate) + xlogy(events[0] - events, earlier_rate) - xlogy(events[0], later_rate[0])
-    )
+    fit = xlogy(events, later_rate) + xlogy(events[0] - events, earlier_rate)
+    fit -= xlogy(events[0], later_rate[0])
     has_turned = direction * ((earlier_rate + change.before) / 2 - later_rate) > 0
     has_turned &= direction * (earlier_rate - later_rate) > 0
     # A rate that has plainly levelled off short of normal is not on its way back.
@@ -199,9 +200,8 @@ def _recovery_evidence(change: Change, events: np.ndarray, expected: np.ndarray)
 
     # A wave whose size is well known is also tested against that, which takes days less, at a higher threshold.
     during = events[0] - events
-    sure_size = (during - SURE_SIZE_ERRORS * np.sqrt(during.clip(0))) / np.maximum(
-        expected[0] - expected, EPSILON
-    )
+    expected_during = np.maximum(expected[0] - expected, EPSILON)
+    sure_size = (during - SURE_SIZE_ERRORS * np.sqrt(during.clip(0))) / expected_during
     against_the_wave = _against(sure_size.clip(1, MAX_TESTED_RATIO), events, expected) - SECONDARY_PENALTY
     is_back = events < size**NEAR_NORMAL_POWER * expected
     return np.where(is_back, np.maximum(evidence, against_the_wave), evidence)

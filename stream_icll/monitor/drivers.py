@@ -7,7 +7,7 @@ import numpy as np
 from stream_icll.durations import DAY
 from stream_icll.monitor.incidents import Change, Concentration, Driver
 from stream_icll.monitor.samples import Sampled
-from stream_icll.monitor.segments import Segments, clump_size, totals
+from stream_icll.monitor.segments import Segments, clump_size, shares_of
 from stream_icll.monitor.series import divergence
 
 BEFORE = 35 * DAY  # that a rise is compared with
@@ -51,9 +51,9 @@ def _drivers(
     """
     values = segments.values(during)
     keys = np.unique(values[values != 0])
-    observed = _shares(values, during, keys)
-    usual = _shares(segments.values(before), before, keys)
-    busy = _shares(segments.values(traffic), traffic, keys)
+    observed = shares_of(values, during, keys)
+    usual = shares_of(segments.values(before), before, keys)
+    busy = shares_of(segments.values(traffic), traffic, keys)
     share = (observed - usual_part * usual) / (1 - usual_part)
     ordinary = np.maximum(usual, busy)
     ordinary *= ORDINARY_ODDS / (1 + (ORDINARY_ODDS - 1) * ordinary)
@@ -85,13 +85,9 @@ def _concentration(
         entities = during.entities[:, kind : kind + 1]
         keys = np.unique(entities[entities != 0])
         if len(keys):
-            usual = _shares(before.entities[:, kind : kind + 1], before, keys)
-            excess = np.sort(_shares(entities, during, keys) - usual_part * usual)[::-1].clip(0)
+            usual = shares_of(before.entities[:, kind : kind + 1], before, keys)
+            excess = np.sort(shares_of(entities, during, keys) - usual_part * usual)[::-1].clip(0)
             shares = excess / max(excess.sum(), 1 - usual_part)
             for_half = min(int(np.count_nonzero(shares.cumsum() < 0.5)) + 1, len(keys))
             found.append(Concentration(name, float(shares[0]), for_half))
     return tuple(found)
-
-
-def _shares(values: np.ndarray, rows: Sampled, keys: np.ndarray) -> np.ndarray:
-    return totals(values, rows.weight, keys) / max(float(rows.weight.sum(dtype=float)), 1e-9)

@@ -130,8 +130,8 @@ def headlines(
     """Of these cohorts or, if `recent`, of the latest of them that hold enough frauds to tell."""
     if not len(counts):
         return Headlines(dict.fromkeys(RATES_FROM_LABELS + RATES_FROM_SCORES, np.nan), np.nan, np.nan, np.nan)
-    scores_from = _first_recent(counts.score_sum) * recent
-    labels_from = _first_recent(counts.frauds) * recent
+    scores_from = _first_recent(counts.score_sum) if recent else 0
+    labels_from = _first_recent(counts.frauds) if recent else 0
     # Leave out the newest rows, which labels cannot speak for yet.
     labelled = np.flatnonzero(counts.reported_rows > MIN_REPORTED * counts.rows)
     last = max(labels_from, int(labelled.max(initial=0)))

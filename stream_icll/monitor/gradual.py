@@ -21,14 +21,12 @@ def find_gradual_rise(baseline: RateSeries, earliest_start: float) -> Change | N
         if start < earliest_start or baseline.start[0] > start - length:
             break
         first = int(baseline.start.searchsorted(start))
-        earlier, latest = baseline[:first], baseline[first:]
+        earlier = baseline[:first]
+        latest = baseline[first:]
         frauds = baseline.events.sum()
         exposure = latest.conservative_exposure(RISE).sum()
-        if (
-            not exposure
-            or not earlier.rate()
-            or latest.events.sum() / exposure < LEAST_RATIO * earlier.rate()
-        ):
+        usual_events = earlier.rate() * exposure
+        if not usual_events or latest.events.sum() < LEAST_RATIO * usual_events:
             continue
         share = latest.events.sum() / frauds
         ordinary = 1 / (1 + earlier.exposure().sum() / (ORDINARY_RATIO * exposure))

@@ -154,5 +154,6 @@ def _mean_margin(window: InputWindows, counts: np.ndarray, baseline_std: np.ndar
 
 def _excess(values: np.ndarray, history: np.ndarray) -> np.ndarray:
     """How far each value lies outside the widened range of its history; negative if inside."""
-    low, high = np.fmin.reduce(history), np.fmax.reduce(history)
+    low = np.fmin.reduce(history)
+    high = np.fmax.reduce(history)
     return np.maximum(low - values, values - high) - (high - low) * TREND_MARGIN

@@ -11,6 +11,7 @@ from stream_icll.model.selection import stands_for
 from stream_icll.monitor.cohorts import plausible_amounts
 from stream_icll.monitor.observations import Scored, StatusChanges
 from stream_icll.monitor.samples import Sample, Sampled
+from stream_icll.monitor.series import EPSILON
 from stream_icll.schema.labels import Status
 from stream_icll.serialization import StateDict
 
@@ -115,6 +116,11 @@ def totals(values: np.ndarray, weight: np.ndarray, keys: np.ndarray) -> np.ndarr
     return np.bincount(at.ravel(), ((keys[at] == values) * weight[:, None]).ravel(), len(keys))
 
 
+def shares_of(values: np.ndarray, rows: Sampled, keys: np.ndarray) -> np.ndarray:
+    """Those `totals` as shares of all the rows' weight."""
+    return totals(values, rows.weight, keys) / max(float(rows.weight.sum(dtype=float)), EPSILON)
+
+
 def clump_size(rows: Sampled, usual: Sampled, kinds: Sequence[int]) -> float:
     """The weight that comes at once, as when one stolen card is used five times: Kish's design effect.
 
@@ -128,7 +134,6 @@ def clump_size(rows: Sampled, usual: Sampled, kinds: Sequence[int]) -> float:
         own, usual_own = (widen(each.entities, kind + 1)[:, kind : kind + 1] for each in (rows, usual))
         keys = np.unique(own[own != 0])
         sizes = totals(own, rows.weight, keys)
-        usual_shares = totals(usual_own, usual.weight, keys) / max(float(usual.weight.sum()), 1)
-        excess = (sizes - weight * usual_shares).clip(0)
+        excess = (sizes - weight * shares_of(usual_own, usual, keys)).clip(0)
         largest = max(largest, float(excess @ excess) / weight)
     return largest

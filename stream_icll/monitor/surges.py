@@ -69,9 +69,8 @@ class SurgeWatch:
             ended for surge in list(self.surges) if (ended := self._follow(surge, frauds, sample.total))
         ]
         # What is open would show again in every value that goes with it.
-        others = frauds[
-            ~np.isin(frauds.segments, np.array([each.key for each in self.surges], np.uint64)).any(axis=1)
-        ]
+        open_keys = np.array([each.key for each in self.surges], np.uint64)
+        others = frauds[~np.isin(frauds.segments, open_keys).any(axis=1)]
         if len(self.surges) < MOST_OPEN and (surge := self._strongest(segments, others, normal_rate)):
             self.surges.append(surge)
             changes.append(surge.change)

@@ -64,6 +64,6 @@ class UnconfirmedAlerts:
 def _by_recall(cohorts: Cohorts) -> float:
     caught = cohorts.caught.sum()
     missed = cohorts.frauds.sum() - caught
-    return caught * log(DECLINED_RECALL / POOR_RECALL) + missed * log(
-        (1 - DECLINED_RECALL) / (1 - POOR_RECALL)
-    )
+    by_caught = caught * log(DECLINED_RECALL / POOR_RECALL)
+    by_missed = missed * log((1 - DECLINED_RECALL) / (1 - POOR_RECALL))
+    return by_caught + by_missed

@@ -110,9 +110,8 @@ def timeline(cohorts: Cohorts, counts: RateCounts, dispersion: float, shift: flo
 
     lines = _rate_lines(counts[charted].summed(firsts), dispersion)
     lines["caught_amount"] = earlier.caught_amount.sum() + points.caught_amount.cumsum()
-    lines["missed_amount"] = (
-        earlier.fraud_amount.sum() + points.fraud_amount.cumsum() - lines["caught_amount"]
-    )
+    fraud_amount = earlier.fraud_amount.sum() + points.fraud_amount.cumsum()
+    lines["missed_amount"] = fraud_amount - lines["caught_amount"]
     pauses = np.flatnonzero(points.start[1:] - points.end[:-1] > PAUSE_IN_POINTS * width) + 1
     return _with_gaps((points.start + points.end) / 2 + shift, lines, pauses) | {"width": float(width)}
 

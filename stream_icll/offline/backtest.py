@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from stream_icll.columns import widen
 from stream_icll.durations import format_duration
 from stream_icll.engine.clock import LARGEST_QUORUM, Witness
 from stream_icll.engine.detector import LARGEST_BATCH, Step
@@ -155,9 +156,7 @@ class Backtest:
             time=time.copy(),
             warming_up=answers.scores.warming_up,
             action=action,
-            entity=answers.entities[:, 0].copy()
-            if answers.entities.size
-            else np.zeros(len(answers), np.uint64),
+            entity=widen(answers.entities, 1)[:, 0].copy(),
         )
         self._results.append(results)
 
@@ -197,7 +196,7 @@ def open_backtest(
             )
         alerts.check_roles(history.roles)
         rules.check_names(history.roles, model.histories, [], history.columns)
-        history.leak()
+        history.refuse_leaks()
         timeline = Timeline(
             label_delay(replace(source, label_time=history.label_time), history.span, notify),
             source.only_fraud_labels,

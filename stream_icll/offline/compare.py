@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,32 +103,42 @@ def repeats(methods: Sequence[str], settings: ModelSettings, frauds: int) -> lis
     return [(name, replace(settings, seed=seed)) for name in methods[:REPEATED_METHODS] for seed in seeds]
 
 
-def seed_noise(runs: Sequence[tuple[str, Results]]) -> tuple[float, int]:
-    """The standard deviation of average precision among runs of one method, pooled; and its degrees of freedom."""
+class SeedNoise(NamedTuple):
+    """The standard deviation of average precision among runs of one method, pooled over the methods."""
+
+    deviation: float
+    degrees_of_freedom: int
+
+
+def _average_precision(judged: Results) -> float:
+    average_precision, _ = ranking_metrics(judged.fraud, judged.score)
+    return average_precision or 0.0
+
+
+def seed_noise(runs: Sequence[tuple[str, Results]]) -> SeedNoise:
     by_method = defaultdict(list)
     for name, judged in runs:
-        by_method[name].append(ranking_metrics(judged.fraud, judged.score)[0] or 0.0)
-    freedom = len(runs) - len(by_method)
+        by_method[name].append(_average_precision(judged))
+    freedom = max(len(runs) - len(by_method), 1)
     squares = sum(len(each) * np.var(each) for each in by_method.values())
-    return float(np.sqrt(squares / max(freedom, 1))), max(freedom, 1)
+    return SeedNoise(float(np.sqrt(squares / freedom)), freedom)
 
 
 def rank(
-    shadows: list[Shadow], results: dict[str, Results], review_cost: float | None, noise: tuple[float, int]
+    shadows: list[Shadow], results: dict[str, Results], review_cost: float | None, noise: SeedNoise
 ) -> list[dict[str, Any]]:
     """Best first. A method is within noise of the best if the 95% interval of their difference reaches zero.
 
     That allows for other rows, by the bootstrap, and for other seeds, by their `seed_noise`.
     """
-    deviation, freedom = noise
     rng = np.random.default_rng(0)
     rows: list[dict[str, Any]] = []
     draws = {}
     for shadow in shadows:
         judged = results[shadow.name]
-        precision = ranking_metrics(judged.fraud, judged.score)[0] or 0.0
+        precision = _average_precision(judged)
         draws[shadow.name] = precision + bootstrap(judged.fraud, judged.score, shadow.model.settings.seed)
-        draws[shadow.name] += deviation * rng.standard_t(freedom, DRAWS)
+        draws[shadow.name] += noise.deviation * rng.standard_t(noise.degrees_of_freedom, DRAWS)
         saved = None if review_cost is None else alert_metrics(judged, review_cost)["money_saved"]
         rows.append(
             {
@@ -154,17 +164,18 @@ def bootstrap(fraud: np.ndarray, score: np.ndarray, seed: int) -> np.ndarray:
     Stretches of time are drawn rather than rows, because frauds come in clumps.
     """
     edges = np.unique(np.quantile(score[fraud], np.linspace(0, 1, LEVELS), method="lower"))
-    cell = (
-        np.arange(len(score)) * STRETCHES // len(score) * (len(edges) + 1)
-        + len(edges)
-        - np.searchsorted(edges, score, "right")
-    )
+    levels = len(edges) + 1
+    level = len(edges) - np.searchsorted(edges, score, "right")  # the highest scores first
+    stretch = np.arange(len(score)) * STRETCHES // len(score)
+    cell = stretch * levels + level
     drawn = np.random.default_rng(seed).multinomial(STRETCHES, np.full(STRETCHES, 1 / STRETCHES), DRAWS)
-    drawn = np.vstack([np.ones(STRETCHES), drawn])
-    frauds, rows = (
-        drawn @ np.bincount(c, minlength=STRETCHES * (len(edges) + 1)).reshape(STRETCHES, -1)
-        for c in (cell[fraud], cell)
-    )
+    drawn = np.vstack([np.ones(STRETCHES), drawn])  # the first is the history as it is
+
+    def by_draw_and_level(cells: np.ndarray) -> np.ndarray:
+        return drawn @ np.bincount(cells, minlength=STRETCHES * levels).reshape(STRETCHES, levels)
+
+    frauds = by_draw_and_level(cell[fraud])
+    rows = by_draw_and_level(cell)
     precision = frauds.cumsum(axis=1) / rows.cumsum(axis=1).clip(1)
     figures = (frauds * precision).sum(axis=1) / frauds.sum(axis=1).clip(1)
     return figures[1:] - figures[0]

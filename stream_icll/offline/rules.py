@@ -38,7 +38,7 @@ class RuleResults:
         figures = []
         for rule in self._book.rules:
             sums = self._sums[rule.name]
-            judged = sums["hits"] - sums["unlabelled"] * labels_cover
+            judged = sums["hits"] - sums["unlabelled"] if labels_cover else sums["hits"]
             money = {name: float(sums[name]) if has_amount else None for name in ("amount", "fraud_amount")}
             about = {"name": rule.name, "action": rule.ruling.name.lower(), "shadow": rule.shadow}
             precision = sums["frauds"] / judged if judged else None

@@ -18,11 +18,8 @@ HELD = 65_536  # rows written at once, since a write has a fixed cost that a ste
 def scores_table(played: Played) -> pa.Table:
     answers = played.step.answers
     action = answers.decisions.published_action
-    rule = np.full(len(answers), None)
-    rule[list(played.step.notes.rules)] = list(played.step.notes.rules.values())
-    at = np.full(len(answers), len(played.step.notes.reasons))
-    at[list(played.step.notes.reasons)] = range(len(played.step.notes.reasons))
-    reasons = ["; ".join(reason["text"] for reason in each) for each in played.step.notes.reasons.values()]
+    notes = played.step.notes
+    reasons = {row: "; ".join(reason["text"] for reason in each) for row, each in notes.reasons.items()}
     return pa.table(
         {
             "id": played.ids,
@@ -32,14 +29,18 @@ def scores_table(played: Played) -> pa.Table:
             "warming_up": answers.scores.warming_up,
             "layer1": pa.array(answers.scores.layer1, mask=~answers.decisions.alert),
             "layer2": pa.array(answers.scores.layer2, mask=~answers.decisions.alert),
-            "reasons": pa.array([*reasons, None], pa.string()).take(at),
+            "reasons": _sparse_column(reasons, len(answers)),
             "decision": pa.array(DECISIONS).take(action),
             "holdout": action == Action.HOLD_OUT,
-            "rule": pa.array(rule, pa.string())
-            if played.step.notes.rules
-            else pa.nulls(len(rule), pa.string()),
+            "rule": _sparse_column(notes.rules, len(answers)),
         }
     )
+
+
+def _sparse_column(by_row: dict[int, str], rows: int) -> pa.Array:
+    at = np.full(rows, len(by_row))
+    at[list(by_row)] = range(len(by_row))
+    return pa.array([*by_row.values(), None], pa.string()).take(at)
 
 
 class _Writer:

@@ -127,16 +127,20 @@ class Condition:
                 raise BadCondition("texts can be compared only by = and <>")
             return _compare_texts(test, self._text(left), self._text(right))
         by_number = self._compare_numbers(test, left, right)
-        if test not in (operator.eq, operator.ne) or not (
-            isinstance(left, exp.Column) and isinstance(right, exp.Column)
-        ):
+        are_names = isinstance(left, exp.Column) and isinstance(right, exp.Column)
+        if test not in (operator.eq, operator.ne) or not are_names:
             return by_number
+
         # Two fields, which may hold either.
-        first, second = self._name(left), self._name(right)
+        first = self._name(left)
+        second = self._name(right)
         by_text = _compare_texts(test, lambda facts: facts.texts(first), lambda facts: facts.texts(second))
-        return lambda facts: (
-            by_number if facts.is_computed(first) or facts.is_computed(second) else by_text
-        )(facts)
+
+        def compare(facts: Facts) -> Truth:
+            is_numeric = facts.is_computed(first) or facts.is_computed(second)
+            return by_number(facts) if is_numeric else by_text(facts)
+
+        return compare
 
     def _compare_numbers(self, test: Callable[[Any, Any], Any], left: Any, right: Any) -> Test:
         read_left = self._number(left)

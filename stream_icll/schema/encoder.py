@@ -155,15 +155,15 @@ class Encoder:
                 numbers[name] = number
             if category.any():
                 categories[name] = category
-        currency = columns.get(self.roles.currency or "")
+        currency = np.full(len(key), NO_CURRENCY, np.uint64)
+        if self.roles.currency in columns:
+            currency = currency_keys(columns[self.roles.currency])
         return Transactions(
             key=key,
             digest=digest,
             time=time,
             amount=amount,
-            currency=np.full(len(key), NO_CURRENCY, np.uint64)
-            if currency is None
-            else currency_keys(currency),
+            currency=currency,
             is_update=np.zeros(len(key), bool),
             entities=entities,
             mirrors=mirrors,

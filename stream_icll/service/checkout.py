@@ -77,7 +77,7 @@ class Checkout:
         start = 0
         for at, submission in enumerate(submissions):
             is_scored = submission.kind == "transactions" and at not in refusals
-            end = start + len(submission.messages) * is_scored
+            end = start + len(submission.messages) if is_scored else start
             replies.append(refusals.get(at, scores[start:end]))
             start = end
         return replies

@@ -96,7 +96,11 @@ class Demo:
         score = np.array([each.score for each in scores])
         alert = np.array([each.alert for each in scores])
         figures = alert_metrics(Results(fraud, score, alert, *np.zeros((5, len(fraud)))), 0)
-        note = "  warming up" if scores[0].warming_up else "  fraud wave" * (WAVE[0] <= day < WAVE[1])
+        note = ""
+        if scores[0].warming_up:
+            note = "  warming up"
+        elif WAVE[0] <= day < WAVE[1]:
+            note = "  fraud wave"
         period = {"days": f"{day + 1}-{day + PERIOD}", "payments": len(fraud), "note": note}
         period["blocked"] = sum(each.decision == "block" for each in scores)
         return figures | period | {"average_precision": ranking_metrics(fraud, score)[0]}

@@ -70,19 +70,21 @@ class Erasure:
         """Of the blocks, and once they are done of the journal. Returns whether there may be more."""
         query = "SELECT number, format, bodies, details FROM icll_contents WHERE number > ? ORDER BY number LIMIT ?"
         blocks = self._database.all(query, self._last_block, BLOCKS_PAGE)
-        for self._last_block, version, bodies, details in blocks:
+        for number, version, bodies, details in blocks:
+            self._last_block = number
             if self._occur_in(bodies) or self._occur_in(decompress(details, version)):
                 self._database.take_turn()
-                BlockTable(self._database).rewrite(self._last_block, self._erase_block)
+                BlockTable(self._database).rewrite(number, self._erase_block)
         if len(blocks) == BLOCKS_PAGE:
             return True
 
         query = "SELECT step, format, entry FROM icll_journal WHERE step > ? ORDER BY step LIMIT ?"
         entries = self._database.all(query, self._last_step, JOURNAL_PAGE)
-        for self._last_step, version, entry in entries:
+        for step, version, entry in entries:
+            self._last_step = step
             if self._occur_in(decompress(entry, version)):
                 self._database.take_turn()
-                self._storage.journal.rewrite(self._last_step, self._erase_entry)
+                self._storage.journal.rewrite(step, self._erase_entry)
         return len(entries) == JOURNAL_PAGE
 
     def _occur_in(self, blob: bytes) -> bool:
@@ -105,18 +107,18 @@ class Erasure:
     def _erase_from_monitor(self, monitor: StateDict) -> bool:
         """Returns whether they were in its samples."""
         segments = monitor["segments"]
-        tables = [segments[name]["rows"] for name in ("traffic", "suspects", "frauds")] + (
-            monitor["waiting"] or []
-        )[:2]
+        tables = [segments[name]["rows"] for name in ("traffic", "suspects", "frauds")]
+        if monitor["waiting"]:
+            scored, status_changes, _ = monitor["waiting"]
+            tables += [scored, status_changes]
         columns = [table[name] for table in filter(None, tables) for name in ("entities", "segments")]
         names = segments["names"]
         segments["names"] = self._without_names(names)
-        found = len(names) > len(segments["names"]) or any(
-            np.isin(keys, self._entities).any() for keys in columns
-        )
+        was_named = len(names) > len(segments["names"])
+        was_sampled = any(np.isin(keys, self._entities).any() for keys in columns)
         for keys in columns:
             self._blank(keys)
-        return found
+        return was_named or was_sampled
 
     def _unlink(self, entities: np.ndarray, digest: np.ndarray, categories: np.ndarray) -> int:
         """In place. A column that became an entity was a category in older rows. Returns how many had one."""

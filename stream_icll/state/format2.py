@@ -68,11 +68,9 @@ _RENAMED = {
 
 def stored_format(database: Database) -> int | None:
     """Where format 2 kept it. A table of that name may also be the user's own."""
-    return (
-        database.one("SELECT format FROM facts")
-        if database.columns("facts") == ["format", "record"]
-        else None
-    )
+    if database.columns("facts") != ["format", "record"]:
+        return None
+    return database.one("SELECT format FROM facts")
 
 
 def keep_release_out(database: Database) -> None:
@@ -291,6 +289,8 @@ def _monitor(old: StateDict) -> StateDict:
     ]
     count = len(old["cohorts"]["start"])
     silence = _change(old["feed"]["silence"])
+    outages = [silence["start"]] if silence else []
+    samples = dict.fromkeys(("traffic", "suspects", "frauds"), no_sample)
     return old | {
         "shift": 0.0,
         "rules": [],
@@ -298,13 +298,11 @@ def _monitor(old: StateDict) -> StateDict:
         "alerts": [alert | {"reasons": list(map(_unquoted, alert["reasons"]))} for alert in old["alerts"]],
         "roles": {"roles": [], "spans": [], "change": None},
         "strays": {"change": None},
-        "feed": old["feed"]
-        | {"outages": [silence["start"]] if silence else [], "excused": -np.inf, "silence": silence},
+        "feed": old["feed"] | {"outages": outages, "excused": -np.inf, "silence": silence},
         "inputs": old["inputs"] | {"change": _change(old["inputs"]["change"])},
         "rates": {name: rate | {"change": _change(rate["change"])} for name, rate in old["rates"].items()},
         "casebook": old["casebook"] | {"cases": cases},
-        "segments": dict.fromkeys(("traffic", "suspects", "frauds"), no_sample)
-        | {"names": [], "entities": [], "amount": None},
+        "segments": samples | {"names": [], "entities": [], "amount": None},
         "surges": {"surges": [], "checked_at": 0.0, "free_from": 0.0},
         "marks": [],
         "cohorts": old["cohorts"] | {name: np.zeros(count) for name in _NEW_COHORT_SUMS.split()},

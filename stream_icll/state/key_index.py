@@ -26,10 +26,12 @@ def _merge(old: np.ndarray, new: np.ndarray, last_block: int, slices: int) -> tu
     i = j = 0
     while i < len(old) or j < len(new):
         if j == len(new) or (i < len(old) and old[i, 0] <= new[j, 0]):
-            key, block = old[i, 0], old[i, 1]
+            key = old[i, 0]
+            block = old[i, 1]
             i += 1
         else:
-            key, block = new[j, 0], new[j, 1]
+            key = new[j, 0]
+            block = new[j, 1]
             j += 1
             if j < len(new) and new[j, 0] == key and new[j, 1] == block:  # a reused id
                 continue
@@ -41,7 +43,8 @@ def _merge(old: np.ndarray, new: np.ndarray, last_block: int, slices: int) -> tu
         else:
             passed += 1
             at = len(merged) - passed
-        merged[at, 0], merged[at, 1] = key, block
+        merged[at, 0] = key
+        merged[at, 1] = block
     return merged[:ahead], merged[len(merged) - passed :][::-1]
 
 

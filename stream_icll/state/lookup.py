@@ -31,6 +31,8 @@ _OUTCOMES: dict[int, OutcomeName] = {
     Status.VOID: "unknown",
     Status.DECLINED: "declined",
 }
+SourceName = Literal["chargeback", "review"]
+_SOURCES: dict[int, SourceName] = {Source.CHARGEBACK: "chargeback", Source.REVIEW: "review"}
 
 
 class Explanation(msgspec.Struct):
@@ -52,7 +54,7 @@ class Explanation(msgspec.Struct):
     layer2: float | None
     reasons: list[Reason]
     outcome: OutcomeName
-    outcome_source: Literal["chargeback", "review"] | None
+    outcome_source: SourceName | None
     outcome_time: str | float | None
     outcome_pending: bool  # a label has come, and waits to be learned from
     earlier: list["Explanation"]  # payments with the same id and other content
@@ -163,9 +165,7 @@ def _explain(
         layer2=_unless_missing(row.scores.layer2),
         reasons=details.reasons[0] or [],
         outcome=_OUTCOMES[outcome.status],
-        outcome_source=("review" if outcome.source == Source.REVIEW else "chargeback")
-        if is_labelled
-        else None,
+        outcome_source=_SOURCES[outcome.source] if is_labelled else None,
         outcome_time=show_time(outcome.label_time + shift) if is_labelled else None,
         outcome_pending=outcome.status != learned.status,
         earlier=[],

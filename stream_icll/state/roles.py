@@ -11,13 +11,8 @@ from stream_icll.state.formats import Metadata
 log = logging.getLogger(__name__)
 
 _BINDING = ("time", "time_unit", "id", "amount", "entity", "ignore")
-_DEFAULTS = (
-    "label",
-    "time_format",
-    "fraud_value",
-    "unknown_value",
-    "currency",
-)  # stored too, but free to change
+# Stored too, but free to change.
+_DEFAULTS = ("label", "time_format", "fraud_value", "unknown_value", "currency")
 _UNORDERED = ("entity", "ignore")
 _OPTIONAL = ("id", "time", "time_unit")  # a history need not have named these
 
@@ -25,9 +20,8 @@ _OPTIONAL = ("id", "time", "time_unit")  # a history need not have named these
 def agree_roles(metadata: Metadata, roles: Roles, histories: bool) -> Roles:
     """Record the roles of a new state, or check them against an old one's. If none are given, take the old ones."""
     if metadata.roles is None:
-        metadata.roles = {name: getattr(roles, name) for name in _BINDING + _DEFAULTS} | {
-            "histories": histories
-        }
+        metadata.roles = {name: getattr(roles, name) for name in _BINDING + _DEFAULTS}
+        metadata.roles["histories"] = histories
         return roles
     stored: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in metadata.roles.items()

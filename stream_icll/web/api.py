@@ -34,7 +34,7 @@ class Api:
     """Its routes. Without a desk, each says that the API is off."""
 
     desk: Desk | None
-    records: Records | None
+    records: Records
     access: Access
     monitor: Callable[[], Monitor]
     metrics: ServiceMetrics
@@ -90,8 +90,6 @@ class Api:
         raise HTTPException(400, f"The body cannot be used: {reply.reason}")
 
     async def _explain(self, request: Request) -> bytes:
-        if self.records is None:
-            raise Unavailable("No transactions are stored")
         async with asyncio.timeout(DEADLINE):
             explanation = await asyncio.to_thread(self.records.explain, request.path_params["id"])
         if explanation is None:

@@ -60,7 +60,7 @@ class Pages:
     """Their routes, each of which is served from a pool of threads."""
 
     desk: Desk | None
-    records: Records | None
+    records: Records
     access: Access
     monitor: Callable[[], Monitor]
     metrics: ServiceMetrics
@@ -115,7 +115,6 @@ class Pages:
             "locked": is_locked,
             "has_token": bool(self.access.token),
             "has_api": self.desk is not None,
-            "has_records": self.records is not None,
             "takes_verdicts": self.desk is not None and self.access.has_token(request),
         }
         return _json({"stream": stream, "process": process_view(self.metrics), "access": access})
@@ -135,8 +134,6 @@ class Pages:
     def _records(self, request: Request) -> Records:
         if not self.access.may_see_transactions(request):
             self.access.require_token(request)
-        if self.records is None:
-            raise Unavailable("No transactions are stored")
         return self.records
 
 

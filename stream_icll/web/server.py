@@ -35,9 +35,9 @@ def serve_http(
     address: str,
     monitor: Callable[[], Monitor],
     metrics: ServiceMetrics,
+    records: Records,
     desk: Desk | None = None,
     token: str | None = None,
-    records: Records | None = None,
 ) -> Iterator[str]:
     """Serve from a background thread, and yield the URL. Port 0 takes any free port."""
     host, port = _parse_address(address)
@@ -52,10 +52,9 @@ def serve_http(
         ) from error
     bound, port = listener.getsockname()[:2]
     access = Access(host.lower(), bound, token)
-    routes = (
-        Api(desk, records, access, monitor, metrics).routes()
-        + Pages(desk, records, access, monitor, metrics).routes()
-    )
+    api = Api(desk, records, access, monitor, metrics)
+    pages = Pages(desk, records, access, monitor, metrics)
+    routes = api.routes() + pages.routes()
     config = uvicorn.Config(
         Starlette(routes=routes, exception_handlers={HTTPException: _problem, Exception: _problem}),
         http=_Connection,

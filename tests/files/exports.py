@@ -54,7 +54,7 @@ def read(*paths, leak=False, **options):
     told, records, known = [], [], []
     with open_history(paths, roles, FileSettings(**options), notify=told.append) as history:
         if leak:
-            history.leak()
+            history.refuse_leaks()
         for chunk in history.chunks():
             known += chunk.known.tolist()
             features = chunk.table.to_pylist() or [{}] * len(chunk.time)

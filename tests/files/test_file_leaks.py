@@ -17,7 +17,7 @@ def check(tmp_path, values, labels=FRAUD, ignore=(), keep=()):
     with open_history(
         [tmp_path / "f"], Roles(ignore=ignore), FileSettings(keep=keep), notify=print
     ) as history:
-        history.leak()
+        history.refuse_leaks()
 
 
 LEAKS = {

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from stream_icll.durations import DAY
 from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.service_metrics import ServiceMetrics
-from stream_icll.web.server import serve_http
+from tests.checkout import dashboard
 from tests.monitor.monitor_streams import Stream, alert, days, model
 from tests.monitor.pages import (
     MARKUP,
@@ -28,14 +28,14 @@ from tests.monitor.planted import planted
 
 
 def showing(monitor):
-    return serve_http("127.0.0.1:0", lambda: monitor, ServiceMetrics())
+    return dashboard(lambda: monitor)
 
 
 def test_the_dashboard_goes_from_empty_to_a_wave_to_unreachable(page, wave):
     service = SimpleNamespace(now=0, monitor=Monitor())
     service_metrics = ServiceMetrics(clock=lambda: service.now)
     verdicts = page.locator("#verdicts .value")
-    with serve_http("127.0.0.1:0", lambda: service.monitor, service_metrics) as url:
+    with dashboard(lambda: service.monitor, service_metrics) as url:
         page.goto(url)
         expect(verdicts).to_have_text(["Starting", "Not known yet", "Warming up"])
         expect(page.locator(".empty:visible")).to_have_count(9)
@@ -77,7 +77,7 @@ def test_the_dashboard_shows_a_first_transaction_with_a_plain_time(page):
 
 
 def test_beyond_loopback_the_dashboard_asks_for_the_token(page, wave):
-    with serve_http("0.0.0.0:0", lambda: wave, ServiceMetrics(), token="right") as url:
+    with dashboard(lambda: wave, address="0.0.0.0:0", token="right") as url:
         page.goto(url)
         expect(page.get_by_text("They need the API token.")).to_be_visible()
         page.get_by_label("API token").fill("wrong")

@@ -14,7 +14,7 @@ from stream_icll.monitor.monitor import Monitor
 from stream_icll.monitor.service_metrics import EVENTS, ServiceMetrics
 from stream_icll.serialization import pack, unpack
 from stream_icll.web.pages import ASSETS
-from stream_icll.web.server import serve_http
+from tests.checkout import dashboard
 from tests.monitor.monitor_streams import Stream, between, days, model
 
 
@@ -22,7 +22,7 @@ from tests.monitor.monitor_streams import Stream, between, days, model
 def service():
     service = SimpleNamespace(now=0.0, monitor=Monitor())
     service.metrics = ServiceMetrics(clock=lambda: service.now)
-    with serve_http("127.0.0.1:0", lambda: service.monitor, service.metrics) as url:
+    with dashboard(lambda: service.monitor, service.metrics) as url:
         service.address = url.removeprefix("http://")
         yield service
 
@@ -125,12 +125,12 @@ def test_loopback_answers_only_to_local_names(service, host, status):
     "address", ["8080", ":8080", "localhost", "localhost:http", "localhost:70000", "http://a:1"]
 )
 def test_a_bad_address_is_explained(address):
-    with pytest.raises(UserError, match="HOST:PORT"), serve_http(address, Monitor, ServiceMetrics()):
+    with pytest.raises(UserError, match="HOST:PORT"), dashboard(address=address):
         pass
 
 
 def test_a_busy_port_is_explained(service):
-    with pytest.raises(UserError, match="in use"), serve_http(service.address, Monitor, ServiceMetrics()):
+    with pytest.raises(UserError, match="in use"), dashboard(address=service.address):
         pass
 
 

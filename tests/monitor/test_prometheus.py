@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from stream_icll.monitor.service_metrics import ServiceMetrics
-from stream_icll.web.server import serve_http
+from tests.checkout import dashboard
 from tests.monitor.monitor_streams import Stream, between, days, model
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -63,7 +63,7 @@ def url():
     monitor.note_model(model())
     service_metrics = ServiceMetrics(clock=lambda: 0.0)
     service_metrics.beat(broker_ok=True, ready=True, lag=0)
-    with serve_http("127.0.0.1:0", lambda: monitor, service_metrics) as url:
+    with dashboard(lambda: monitor, service_metrics) as url:
         yield url
 
 

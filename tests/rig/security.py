@@ -89,6 +89,8 @@ def token_endpoint(secret, seconds=3_600):
     granted = []
 
     class Endpoint(BaseHTTPRequestHandler):
+        """Hands out a token to the one client that it knows."""
+
         def do_POST(self):
             form = self.rfile.read(int(self.headers["Content-Length"])).decode()
             user, _, given = (

@@ -35,7 +35,7 @@ export class Reviews {
   follow(access) {
     const hasChanged = JSON.stringify(access) !== JSON.stringify(this.access);
     this.access = access;
-    byId("reviews").hidden = access.locked || !access.has_records;
+    byId("reviews").hidden = access.locked;
     if (!byId("reviews").hidden && (hasChanged || this.isWaiting)) this.load([null]);
   }
 
