@@ -87,7 +87,14 @@ class Checkout(InProcess, Caller):
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
             self.label([each for each in told if sent_until < each["time"] <= part.time.min()])
+            self._refresh()
             sent_until = part.time.min()
             scores += self.score(streams.transactions(part))
-            self.until(lambda: not self.detector.model.is_fitting)
+            self._refresh()
         return scores
+
+    def _refresh(self):
+        """See any refresh that is due through, so that the machine's speed changes no score."""
+        self.service.checkout.settle()
+        while self._await_refresh():
+            self.service.checkout.settle()

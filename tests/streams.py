@@ -121,11 +121,14 @@ class WatchedBroker(MemoryBroker):
     """Shows when its consumer has read everything and is waiting for more."""
 
     idle = False
+    has_chore = staticmethod(lambda: False)  # whether the consumer should come straight back
 
     def all_read(self):
         return self._next and not any(self.position(each).lag for each in self._next)
 
     def poll(self, timeout):
+        if self.has_chore():
+            timeout = 0
         with self.arrival:
             self.idle = timeout > 0
             try:
@@ -135,7 +138,10 @@ class WatchedBroker(MemoryBroker):
 
 
 class InProcess:
-    """The whole service, on a thread and a broker in memory."""
+    """The whole service, on a thread and a broker in memory.
+
+    Each poll waits for any refresh that is under way, so that the machine's speed changes no score.
+    """
 
     def __init__(
         self, state, broker=None, roles=ROLES, kafka=None, alerts=None, has_api=False, has_kafka=True, **model
@@ -154,6 +160,7 @@ class InProcess:
 
     @contextmanager
     def running(self):
+        self.broker.has_chore = self._await_refresh
         with ThreadPoolExecutor(1) as thread:
             self._job = thread.submit(self.service.run)
             try:
@@ -166,6 +173,12 @@ class InProcess:
     @property
     def detector(self):
         return self.service.processor.detector
+
+    def _await_refresh(self):
+        """Returns whether one is now to be swapped in."""
+        detector = self.detector
+        until(lambda: not detector.model.is_fitting)
+        return detector.model.rows_until_swap() < np.inf and not detector.frozen
 
     def until(self, condition):
         until(lambda: condition() or (self._job.done() and self._job.result()))
@@ -184,7 +197,7 @@ class InProcess:
         return self.published("scores", start)
 
     def live(self, sent, told, arrival=lambda label: label["time"], every=DAY / 8):
-        """Feed messages as they would have come, leaving time for each refresh. Returns the scores as a frame."""
+        """Feed messages as they would have come. Returns the scores as a frame."""
         arrivals = np.array([arrival(each) for each in told], float)
         sent_at = np.array([each.get("sent_at", each.get("time")) for each in sent], float)
         scores = []
@@ -193,7 +206,6 @@ class InProcess:
             due = np.flatnonzero((arrivals >= start) & (arrivals < start + every))
             messages = [{name: sent[row][name] for name in sent[row] if name != "sent_at"} for row in rows]
             scores += self.feed(messages, [told[row] for row in due])
-            self.until(lambda: not self.detector.model.is_fitting)
         return pd.DataFrame(scores)
 
     def incidents(self, kind=None):

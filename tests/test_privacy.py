@@ -166,14 +166,16 @@ def test_forget_erases_an_entity_beside_a_running_service(state, payments, monke
     card = rows.card[rows.fraud == 1].iloc[3]
     own = rows[rows.card == card]
     others = payments[10_000:14_000].query("card != @card")
-    with InProcess(state, maturity=streams.DAY, retention=5 * streams.DAY).running() as service:
-        service.feed(streams.transactions(rows), streams.labels(rows))
-        encoder = service.service.processor.encoder
-        hashed = encoder.entity("card", pa.array(own.card))
-        traces = [*hashed[:1], *pair_keys(hashed, encoder.entity("merchant", pa.array(own.merchant)))]
-        stored = stored_bytes(state)
-        assert all(trace.tobytes() in stored for trace in traces)
+    spans = {"maturity": streams.DAY, "retention": 5 * streams.DAY}
+    with InProcess(state, **spans).running() as first:
+        first.feed(streams.transactions(rows), streams.labels(rows))
+    encoder = first.service.processor.encoder
+    hashed = encoder.entity("card", pa.array(own.card))
+    traces = [*hashed[:1], *pair_keys(hashed, encoder.entity("merchant", pa.array(own.merchant)))]
+    stored = stored_bytes(state)
+    assert all(trace.tobytes() in stored for trace in traces)
 
+    with InProcess(state, first.broker, **spans).running() as service:
         with ThreadPoolExecutor(1) as thread:
             traffic = thread.submit(service.live, streams.transactions(others), streams.labels(others))
             assert json.loads(command("forget", "--entity", f"card={card}", "--json", state=state))["history"]
