@@ -180,6 +180,11 @@ class InProcess:
         until(lambda: not detector.model.is_fitting)
         return detector.model.rows_until_swap() < np.inf and not detector.frozen
 
+    def keep_version(self):
+        """No refresh is swapped in from now on."""
+        self.detector.model.swap_in = lambda **_: False
+        self.broker.has_chore = lambda: False
+
     def until(self, condition):
         until(lambda: condition() or (self._job.done() and self._job.result()))
 

@@ -82,7 +82,7 @@ def assert_goes_on_as_the_release_did(released):
         service.feed()
         assert not service.published("scores"), "the offsets were lost"
         assert held(service) == record["held"]
-        service.detector.model.swap_in = lambda **_: False
+        service.keep_version()
 
         # Redeliveries, new transactions, a chargeback for a matured one, and the time for the parked labels.
         scores = service.feed(**record["later"])

@@ -120,7 +120,7 @@ def test_labels_move_the_next_score_without_a_refresh(tmp_path, payments, says):
     odd = streams.transactions(payments[7_999:8_000])[0] | {"card": None, "merchant": None}
     odd |= {"amount": 2.0, "category": "fuel" if says else "digital", "country": "US"}
     with InProcess(state, histories=False).running() as service:
-        service.detector.model.swap_in = lambda **_: False
+        service.keep_version()
         before = service.feed([odd | {"id": f"odd{i}"} for i in range(20)])[-1]
         service.feed(labels=[label(f"odd{i}", says) for i in range(20)])
         (after,) = service.feed([odd | {"id": "next", "time": odd["time"] + 1}])

@@ -99,7 +99,7 @@ def test_delays_are_estimated_although_the_long_ones_are_mostly_still_to_come():
     ],
 )
 def test_degenerate_streams_get_sound_scores(x, fraud, tmp_path, monkeypatch):
-    monkeypatch.setattr("stream_icll.files.FileHistory.leak", lambda self: None)
+    monkeypatch.setattr("stream_icll.files.FileHistory.refuse_leaks", lambda self: None)
     frame = pd.DataFrame({"time": np.arange(3_000) * 60, "x": x * 1.0, "fraud": fraud.astype(int)})
     scored, run = backtest(frame, tmp_path, BARE, (600.0, 600.0))
     assert scored.score.between(0, 1).all() and not run.counts["refresh_failures"]
