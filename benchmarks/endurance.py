@@ -1,6 +1,7 @@
 """A real stream end to end, kills, a full disk, several workers, and simulated accidents."""
 
 import json
+import logging
 import random
 import subprocess
 import tempfile
@@ -150,6 +151,7 @@ def workers() -> None:
 
 def accidents() -> None:
     """The simulation, until the service has been killed a thousand times. Every fourth seed is on PostgreSQL."""
+    logging.getLogger("stream_icll").setLevel(logging.CRITICAL)  # each accident is meant to happen
     events: Counter[str] = Counter()
     with rig.postgres() as server:
         while events["kills"] < 1_000:

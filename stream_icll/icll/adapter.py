@@ -131,6 +131,5 @@ def _inputs(trees: Trees, features: np.ndarray) -> np.ndarray:
 
 def _totals(trees: Trees, features: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """By feature and range."""
-    inputs = _inputs(trees, features).T
-    totals = np.bincount(inputs.ravel(), np.tile(weight, len(trees)), len(trees) * LEAVES)
-    return totals.reshape(-1, LEAVES)
+    by_tree = trees.leaves(features).T
+    return np.array([np.bincount(leaves, weight, LEAVES) for leaves in by_tree]).reshape(-1, LEAVES)

@@ -33,7 +33,7 @@ class Surges:
         """On these rows of the matrix."""
         columns = np.flatnonzero([each.kind == "history" and each.aspect == "count_hour" for each in names])
         columns = columns[columns < features.shape[1]]
-        records = np.fmax.reduce(features[:, columns][rows], initial=-np.inf)
+        records = np.fmax.reduce(features[np.ix_(rows, columns)], initial=-np.inf)
         return cls(columns[records > 0], np.maximum(records[records > 0], LEAST_RECORD))
 
     def floors(self, features: np.ndarray) -> np.ndarray:

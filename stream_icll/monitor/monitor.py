@@ -173,9 +173,8 @@ class Monitor:
         return complete(self.cohorts, reported, review_lead, self.unconfirmed.spans)
 
     def note_alerts(self, alerts: list[dict[str, Any]]) -> None:
-        """Keep the latest alerts, with their reasons, for the dashboard."""
-        if alerts:
-            self.alerts = (self.alerts + _plain_copy(alerts[-MOST_ALERTS:]))[-MOST_ALERTS:]
+        """Keep the latest alerts, with their reasons, for the dashboard. They must not be changed afterwards."""
+        self.alerts = (self.alerts + alerts)[-MOST_ALERTS:]
 
     def note_model(self, summary: dict[str, Any]) -> None:
         """Keep the summary of the model that is serving, for the dashboard and the metrics."""

@@ -65,26 +65,24 @@ class Observer:
         reasons = step.notes.reasons
         if not reasons:
             return
-        answers = step.answers
-        published = answers.decisions.published_action
-        new_alerts = np.intersect1d(list(reasons), step.new_rows)[-MOST_ALERTS:]
-        self.monitor.note_alerts(
-            [
-                {
-                    "id": ids[row],
-                    "time": answers.time[row] + self.detector.clock.shift,
-                    "score": answers.scores.score[row],
-                    "amount": answers.money.written_amount[row],
-                    "currency": currency_name(key) if (key := int(answers.money.currency[row])) else None,
-                    "decision": DECISIONS[published[row]],
-                    "rule": step.notes.rules.get(row),
-                    "layer1": answers.scores.layer1[row],
-                    "layer2": answers.scores.layer2[row],
-                    "reasons": reasons[row],
-                }
-                for row in new_alerts.tolist()
-            ]
-        )
+        is_new = np.zeros(len(step.answers), bool)
+        is_new[step.new_rows] = True
+        rows = [row for row in sorted(reasons) if is_new[row]][-MOST_ALERTS:]
+        alerts = step.answers[np.array(rows, np.intp)]
+        columns = {
+            "id": [ids[row] for row in rows],
+            "time": (alerts.time + self.detector.clock.shift).tolist(),
+            "score": alerts.scores.score.tolist(),
+            "amount": alerts.money.written_amount.tolist(),
+            "currency": [currency_name(key) if key else None for key in alerts.money.currency.tolist()],
+            "decision": [DECISIONS[action] for action in alerts.decisions.published_action.tolist()],
+            "rule": [step.notes.rules.get(row) for row in rows],
+            "layer1": alerts.scores.layer1.tolist(),
+            "layer2": alerts.scores.layer2.tolist(),
+            "reasons": [reasons[row] for row in rows],
+        }
+        by_alert = zip(*columns.values(), strict=True)
+        self.monitor.note_alerts([dict(zip(columns, values, strict=True)) for values in by_alert])
 
     def observe(self, entry: JournalEntry) -> list[Incident]:
         """Show the monitor what a step did. Returns the incidents that began or ended."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_icll.columns import Columns
 from stream_icll.schema.cells import flatten, fold, spell
-from stream_icll.schema.encoder import MAX_COLUMNS, Encoder, encode_numbers
+from stream_icll.schema.encoder import MAX_COLUMNS, Encoder, fill_numbers
 from stream_icll.schema.numbers import LONG_CODE, read_feature
 from stream_icll.settings import Roles
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 CACHED_TEXTS = 100_000  # over all columns, which keeps the caches to some tens of megabytes
 _ENCODER = Encoder(Roles(), b"")
+_READING = np.dtype([("number", np.float64), ("code", np.uint64)])
 
 
 @dataclass
@@ -75,10 +76,10 @@ class DictReader:
         """One row, whose arrays have one dimension."""
         cells: list[Any] = list(map(x.get, self._names))
         values = None if str in map(type, cells) else _as_floats(cells)
-        words = None
+        codes = np.zeros(len(cells), np.uint64)
         if values is None:
             values = cells.copy()
-            words = array("Q", bytes(8 * len(cells)))
+            words = codes.data  # whose items are quicker to set than an array's
             for at, cell in enumerate(cells):
                 if type(cell) is str:
                     values[at], words[at] = self._caches[at][cell]
@@ -91,11 +92,12 @@ class DictReader:
                 else:
                     values[at], words[at] = self._caches[at][spell(cell)]
             values = np.array(values, float)
-        numbers, codes, any_long = encode_numbers(values, self._salts)
+        numbers = np.empty(len(cells), np.float32)
+        any_long = fill_numbers(values, self._salts, numbers, codes)
         if any_long:
             for at in np.flatnonzero(np.isnan(numbers)).tolist():
                 _, codes[at] = self._caches[at][spell(cells[at])]
-        return Cells(numbers, codes if words is None else codes | np.frombuffer(words, np.uint64))
+        return Cells(numbers, codes)
 
     def read_many(self, frame: "pd.DataFrame") -> Cells:
         """A frame's rows, each as `read_one` would read it."""
@@ -103,7 +105,7 @@ class DictReader:
         if frame.columns.tolist() != list(self._names):
             frame = frame.reindex(columns=list(self._names))
         values = np.empty(frame.shape)
-        words = np.zeros(frame.shape, np.uint64)
+        codes = np.zeros(frame.shape, np.uint64)
         numeric = np.array([dtype.kind in "biuf" for dtype in frame.dtypes], bool)
         quantities = frame if numeric.all() else frame.iloc[:, numeric]
         values[:, numeric] = quantities.to_numpy(float, na_value=nan)
@@ -111,12 +113,14 @@ class DictReader:
             column = frame.iloc[:, at]
             if column.dtype == object and dict in map(type, column.to_numpy()):
                 return self._read_nested(given)
-            values[:, at], words[:, at] = self._read_column(at, column)
-        numbers, codes, any_long = encode_numbers(values.ravel(), self._salts)
+            values[:, at], codes[:, at] = self._read_column(at, column)
+        numbers = np.empty(frame.shape, np.float32)
+        any_long = fill_numbers(values.ravel(), self._salts, numbers.ravel(), codes.ravel())
         if any_long:
             for at in np.flatnonzero(numeric & (np.abs(values) >= LONG_CODE).any(axis=0)).tolist():
-                _, words[:, at] = self._read_column(at, frame.iloc[:, at])
-        return Cells(numbers.reshape(frame.shape), codes.reshape(frame.shape) | words)
+                _, long_codes = self._read_column(at, frame.iloc[:, at])
+                codes[:, at] |= long_codes
+        return Cells(numbers, codes)
 
     def _read_column(self, at: int, column: "pd.Series") -> tuple[np.ndarray, np.ndarray]:
         """Each cell's number, and its hash if it is a category."""
@@ -129,8 +133,8 @@ class DictReader:
             cells = distinct.to_numpy(object)
         texts = [cell if type(cell) is str else spell(cell) for cell in cells]
         texts.append("")  # a missing cell's position is -1
-        readings = np.fromiter(map(self._caches[at].__getitem__, texts), "f8,u8")[positions]
-        return readings["f0"], readings["f1"]
+        readings = np.fromiter(map(self._caches[at].__getitem__, texts), _READING, len(texts))
+        return readings["number"][positions], readings["code"][positions]
 
     def _read_nested(self, frame: "pd.DataFrame") -> Cells:
         flat = [self._flattened(row) for row in frame.to_dict("records")]

@@ -49,25 +49,29 @@ class Transactions:
         return Transactions(**columns)
 
 
-@jit
 def encode_numbers(values: np.ndarray, salts: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Each value as a quantity and as a category. `salts` has its column's, or those of a row's columns.
-
-    Also says whether any is long enough to be a code, which only its exact spelling can settle.
-    """
+    """Each value as a quantity and as a category, and what `fill_numbers` returns."""
     numbers = np.empty(len(values), np.float32)
-    codes = np.empty(len(values), np.uint64)
+    codes = np.zeros(len(values), np.uint64)
+    return numbers, codes, fill_numbers(values, salts, numbers, codes)
+
+
+@jit
+def fill_numbers(values: np.ndarray, salts: np.ndarray, numbers: np.ndarray, codes: np.ndarray) -> bool:
+    """Write every quantity, and the codes that there are. `salts` has the column's, or those of a row's columns.
+
+    Returns whether any value is long enough to be a code, which only its exact spelling can settle.
+    """
     any_long = False
     for i, value in enumerate(values):
         numbers[i] = np.nan
-        codes[i] = 0
         if abs(value) < LARGEST:
             numbers[i] = value
             if value >= SMALLEST_CODE and value == np.floor(value):
                 codes[i] = scramble_one(np.uint64(value) ^ salts[i % len(salts)], 0)
         elif abs(value) >= LONG_CODE:
             any_long = True
-    return numbers, codes, any_long
+    return any_long
 
 
 @jit
