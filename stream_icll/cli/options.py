@@ -246,8 +246,8 @@ def settings_from(
     """For a caller in Python, who writes values as a config file does. The environment plays no part."""
     own = {setting.name: setting for group in groups for setting in fields(group)}
     texts = _as_texts({name: value for name, value in given.items() if value is not None}, "the call")
-    for name in texts.keys() - own.keys():
-        raise UserError(f"{name} has no effect here; leave it out")
+    if others := texts.keys() - own.keys():
+        raise UserError(f"{min(others)} has no effect here; leave it out")
     stored = _read_config(config) if config else {}
     context = click.Context(click.Command(None))
     values = {}

@@ -18,8 +18,8 @@ def user_options(settings: KafkaSettings) -> dict[str, str]:
             # It may be a password, so it is not quoted.
             raise UserError("A --kafka-option has no '='; write KEY=VALUE")
         options[name.strip().replace("_", ".")] = value
-    for name in options.keys() & {"enable.auto.commit", "acks"}:
-        raise UserError(f"--kafka-option {name} cannot be changed: the delivery guarantee rests on it")
+    if fixed := options.keys() & {"enable.auto.commit", "acks"}:
+        raise UserError(f"--kafka-option {min(fixed)} cannot be changed: the delivery guarantee rests on it")
     if options.pop("auto.offset.reset", None):
         log.warning("--kafka-option auto.offset.reset has no effect: the state says where to read from")
     return options

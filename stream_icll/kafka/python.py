@@ -118,8 +118,8 @@ class PythonClient:
         self._settings = settings
         self._options: dict[str, Any] = {}
         given = common.user_options(settings)
-        for name in given.keys() & {"group.protocol", "partition.assignment.strategy"}:
-            raise UserError(f"--kafka-option {name} needs --client confluent")
+        if unsupported := given.keys() & {"group.protocol", "partition.assignment.strategy"}:
+            raise UserError(f"--kafka-option {min(unsupported)} needs --client confluent")
         if given.get("sasl.mechanism", "").upper() == "OAUTHBEARER":
             self._options["sasl_oauth_token_provider"] = oauth.token_provider(given)
         for dotted in given.keys() - oauth.OPTIONS:
