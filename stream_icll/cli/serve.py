@@ -1,5 +1,6 @@
 """The `serve` command."""
 
+import gc
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -71,7 +72,15 @@ def serve(
     reloader = Reloader(service, partial(read_again, context, AlertSettings), context.meta[CONFIG], reload)
     with sole_use(state.state_dir), watched(service, monitoring, api), reloader:
         compile_loops(model, stop)
+        if has_api:
+            _shorten_collections()
         service.run()
+
+
+def _shorten_collections() -> None:
+    """Requests leave cycles of garbage, and collecting many at once would hold an answer up."""
+    gc.freeze()  # what was imported and compiled stays, so it need never be looked at again
+    gc.set_threshold(10_000, 20, 20)
 
 
 def stop_on_signals() -> Event:
