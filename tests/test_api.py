@@ -59,8 +59,8 @@ def trained(payments, tmp_path_factory):
 def test_it_learns_and_alerts_without_a_broker(trained):
     assert [each["id"] for each in trained.scores] == trained.rows.id.tolist()
     late = trained.rows.assign(alert=[each["alert"] for each in trained.scores])[5_000:]
-    assert late.fraud[late.alert].mean() > 0.5
-    assert late.alert[late.fraud == 1].mean() > 0.4
+    assert late.fraud[late.alert].mean() > 0.7
+    assert late.alert[late.fraud == 1].mean() > 0.5
 
 
 def test_a_retry_gets_the_same_answer_although_the_model_has_moved_on(trained):

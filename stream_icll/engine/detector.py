@@ -101,7 +101,9 @@ class Detector:
 
     def mature_before(self, watermark: float) -> float:
         """Transactions from before this time have had their chance of a label, and count as legitimate."""
-        heard = self.model.window.reporting.complete_until(self.labels_until(watermark))
+        return self._mature_by(self.model.window.reporting.complete_until(self.labels_until(watermark)))
+
+    def _mature_by(self, heard: float) -> float:
         return self.clock.older_than(self.settings.maturity, at=heard)
 
     def _silence(self, watermark: float) -> Silence:
@@ -112,7 +114,7 @@ class Detector:
         # On a feed of full labels, nearly every row that a step finds overdue gets its label in that step.
         lacks_clean_labels = 10 * self.model.fraud_labels > self.model.labels
         return Silence(
-            mature_before=self.mature_before(watermark),
+            mature_before=self._mature_by(heard),
             quiet_age=float(reporting.delays.quantile(1.0)),
             heard=heard,
             is_read_ahead=is_steady and lacks_clean_labels,

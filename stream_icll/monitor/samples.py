@@ -5,13 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from stream_icll.columns import Columns, column
+from stream_icll.columns import Buffer, Columns, column
 from stream_icll.serialization import StateDict
 
 # The latest so many are all kept. One with n times as many after it is kept with a probability of 1 in n.
 WHOLE = 3_000
 OLDEST = 100_000 * WHOLE  # so that a sample never has over some 40,000 rows
-MOST_PARTS = 32
 
 
 @dataclass
@@ -33,22 +32,22 @@ class Sampled(Columns):
 
 
 class Sample:
-    """In the order of offering. `rows` is replaced and never changed, so it can be shared with a snapshot.
+    """In the order of offering. Rows that are held never change, so `rows` can be shared with a snapshot.
 
     A new row that is smaller than `least_whole` is kept only in proportion to its size.
     """
 
     def __init__(self, least_whole: float = 1.0, state: StateDict | None = None) -> None:
         self._youngest = WHOLE * least_whole
-        # Joined only when they are read, which is far more seldom than some are offered.
-        self._parts = [Sampled.from_flat(state["rows"]) if state and state["rows"] else Sampled.empty()]
+        self._buffer = Buffer(
+            Sampled.from_flat(state["rows"]) if state and state["rows"] else Sampled.empty()
+        )
         self.total: float = state["total"] if state else 0.0
         self._thinned_to: int = state["thinned_to"] if state else 0
 
     @property
     def rows(self) -> Sampled:
-        self._parts = [Sampled.concat(self._parts)]
-        return self._parts[0]
+        return self._buffer.rows
 
     def offer(self, rows: Sampled) -> None:
         """Their positions and weights are set here."""
@@ -57,16 +56,14 @@ class Sample:
         sizes = rows.size.cumsum(dtype=float)
         rows.position = self.total + sizes - rows.size
         self.total += float(sizes[-1])
-        self._parts.append(self._thinned(rows))
-        if len(self._parts) > MOST_PARTS:
-            self._parts = [self.rows]
-        if sum(map(len, self._parts)) > self._thinned_to + 2 * WHOLE:
-            self._parts = [self._thinned(self.rows)]
+        self._buffer.put(self._thinned(rows))
+        if len(self.rows) > self._thinned_to + 2 * WHOLE:
+            self._buffer = Buffer(self._thinned(self.rows))
             self._thinned_to = len(self.rows)
 
     def remove(self, keys: np.ndarray) -> None:
         if len(keys):
-            self._parts = [self.rows[~np.isin(self.rows.key, keys)]]
+            self._buffer = Buffer(self.rows[~np.isin(self.rows.key, keys)])
 
     def _thinned(self, rows: Sampled) -> Sampled:
         age = np.maximum(self.total - rows.position, self._youngest)
